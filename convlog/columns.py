@@ -32,14 +32,17 @@ def _checker(
 
 
 def _text(value: Any) -> str:
+    if type(value) is str and value.isascii():
+        return value
     if not isinstance(value, str):
         raise TypeError(f"takes str, not {type(value).__name__}")
-    return value if type(value) is str and value.isascii() else values.mend(value)
+    return values.mend(value)
 
 
 def _passage(value: Any) -> str | None:
     """Endpoints refuse blank input."""
-    return _text(value) if _text(value).strip() else None
+    text = _text(value)
+    return text if text.strip() else None
 
 
 def _json(value: Any) -> Any:
@@ -84,16 +87,20 @@ def column(declared: Any) -> Column | None:
     return COLUMNS.get(declared) if isinstance(declared, type) else None
 
 
+def columns_of(declared: Mapping[str, Any]) -> dict[str, Column]:
+    return {name: found for name, type in declared.items() if (found := column(type))}
+
+
 def embeddings(columns: Mapping[str, Any]) -> dict[str, Embedding]:
     return {name: declared for name, declared in columns.items() if isinstance(declared, Embedding)}
 
 
 def with_vectors(columns: Mapping[str, Any], rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """Append the vector of each passage to rows that end with these columns. It calls the model."""
-    models, names = embeddings(columns), list(columns)
     added = []
-    for name, model in models.items():
-        texts = [row[names.index(name) - len(names)] for row in rows]
+    for name, model in embeddings(columns).items():
+        from_the_end = list(columns).index(name) - len(columns)
+        texts = [row[from_the_end] for row in rows]
         vectors = iter(model.vectors([text for text in texts if text]))
         added.append([next(vectors) if text else None for text in texts])
     return [(*row, *vectors) for row, *vectors in zip(rows, *added, strict=True)] if added else rows

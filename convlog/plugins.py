@@ -1,25 +1,31 @@
 """Finds projections, checks them, and runs them so that a failure names the projection and the event."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
 import msgspec
 
-from convlog.columns import column
+from convlog.columns import COLUMNS, column, columns_of
 from convlog.domain import events as all_events
 from convlog.domain import values
-from convlog.domain.events import Emitted, Event
+from convlog.domain.events import Administered, Emitted, Erased, Event, ProfileUpdated
 from convlog.errors import Error, InvalidInputError, NotFoundError, ProjectionError
 from convlog.projection import Fold, Row, Table
 from convlog.upcasts import Steps, Upcasts
 
 GROUP = "convlog.projections"
 ADDED_COLUMNS = ("tenant", "session", "version")
-MAX_INDEXED_BYTES = 2000  # Postgres refuses an index entry of about 2,700, and would not say whose it was
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
 _KINDS = {kind for each in vars(all_events).values() if isinstance(kind := getattr(each, "kind", None), str)}
+_KINDS -= {Administered.kind, Erased.kind}  # no session that can be read holds these
+
+# What Postgres allows. It would refuse only once the table is stored, and not say which event was at fault.
+_RESERVED_COLUMNS = (*ADDED_COLUMNS, "cmax", "cmin", "ctid", "tableoid", "xmax", "xmin")
+_MAX_COLUMNS = 200  # a row must fit in 8 KB once its long values are moved out
+_MAX_INDEXED_COLUMNS = 32
+_MAX_INDEXED_BYTES = 2300  # of 2,704, which include headers and padding
 
 Plugin = Fold | Table
 Given = Plugin | type[Fold] | type[Table]
@@ -73,30 +79,57 @@ def checked(given: Given) -> Plugin:
     return plugin
 
 
+def kinds_problem(kinds: Collection[str] | None, known: Collection[str] = _KINDS) -> str | None:
+    """A misspelt kind would match nothing, and nobody would know."""
+    if kinds is not None and not values.is_names(kinds):
+        return 'kinds must be a set of names, like {"message-appended"}'
+    for kind in kinds or ():
+        if "." not in kind and kind not in known:
+            return f"kinds cannot have {kind!r}; your own have a dot, and convlog gives {', '.join(sorted(known))}"
+    return None
+
+
 def _problem(plugin: Plugin) -> str | None:
     if not _is_name(getattr(plugin, "name", None)):
         return "its name must be up to 40 lower-case letters, digits and underscores"
     if type(plugin.version) is not int or not 1 <= plugin.version < 2**31:
         return "its version must be a whole number from 1 to 2,147,483,647"
-    if plugin.kinds is not None and not values.is_names(plugin.kinds):
-        return 'kinds must be a set of names, like {"message-appended"}'
-    for kind in plugin.kinds or ():
-        if "." not in kind and kind not in _KINDS:
-            return f"no event has the kind {kind!r}; your own have a dot, and convlog's are {', '.join(sorted(_KINDS))}"
-    if isinstance(plugin, Fold):
-        return None if plugin.scope in ("session", "user") else 'its scope must be "session" or "user"'
-    if not isinstance(getattr(plugin, "columns", None), Mapping) or not plugin.columns:
-        return 'its columns must be a dict of names and types, like {"day": date}'
-    for name, declared in plugin.columns.items():
-        if not _is_name(name) or name in ADDED_COLUMNS:
-            return f"{name!r} cannot be a column: use lower case, and none of {ADDED_COLUMNS}"
+    if isinstance(plugin, Table):
+        return kinds_problem(plugin.kinds) or _columns_problem(plugin) or _indexes_problem(plugin)
+    if plugin.scope == "session":
+        return kinds_problem(plugin.kinds)
+    if plugin.scope != "user":
+        return 'its scope must be "session" or "user"'
+    if plugin.kinds is not None and not (values.is_names(plugin.kinds) and ProfileUpdated.kind in plugin.kinds):
+        return f"a user's fold receives only facts, so its kinds must have {ProfileUpdated.kind!r}"
+    return kinds_problem(plugin.kinds, {*_KINDS, Erased.kind})
+
+
+def _columns_problem(table: Table) -> str | None:
+    if not isinstance(getattr(table, "columns", None), Mapping) or not 1 <= len(table.columns) <= _MAX_COLUMNS:
+        return f'its columns must be a dict of up to {_MAX_COLUMNS} names and types, like {{"day": date}}'
+    for name, declared in table.columns.items():
+        if not _is_name(name) or name in _RESERVED_COLUMNS:
+            return f"{name!r} cannot be a column: use up to 40 lower-case characters, and none of {_RESERVED_COLUMNS}"
         if column(declared) is None:
             types = "str, int, float, bool, date, datetime, bytes, Decimal, dict or list; or Words, or an Embedding"
             return f"column {name!r} must be {types}"
-    if not isinstance(plugin.indexes, list | tuple) or not all(map(_is_index, plugin.indexes)):
+    return None
+
+
+def _indexes_problem(table: Table) -> str | None:
+    if not isinstance(table.indexes, list | tuple) or not all(map(_is_index, table.indexes)):
         return 'its indexes must be a list like ["day", ("model", "day")]'
-    unknown = {name for index in indexes(plugin) for name in index} - {*plugin.columns, *ADDED_COLUMNS}
-    return f"it has no column {unknown.pop()!r} to index" if unknown else None
+    columns = columns_of(table.columns)
+    for index in indexes(table):
+        if len(index) > _MAX_INDEXED_COLUMNS:
+            return f"each of its indexes may have up to {_MAX_INDEXED_COLUMNS} columns"
+        for name in sorted(set(index) - set(ADDED_COLUMNS)):
+            if name not in columns:
+                return f"it has no column {name!r} to index"
+            if columns[name].type.startswith(("json", "words", "passage")):
+                return f"its indexes cannot have {name!r}, nor any dict, list, Words or Embedding"
+    return None
 
 
 def indexes(table: Table) -> list[list[str]]:
@@ -125,23 +158,22 @@ def apply(fold: Fold, state: Any, event: Event, upcast: Upcasts | None = None) -
 class Tabulator:
     """Gets a table's rows for an event, and checks each value against its column."""
 
-    def __init__(self, table: Table, upcast: Upcasts, indexed: bool = False) -> None:
-        """With `indexed`, a row must also fit the table's indexes."""
-        self._table, self._upcast = table, upcast
-        self.columns = {name: found for name, declared in table.columns.items() if (found := column(declared))}
-        self._checks = [(name, found.check) for name, found in self.columns.items()]
-        long = ("text", "bytes", "json", "words", "passage")
-        unbounded = {name for name, found in self.columns.items() if found.type.startswith(long)}
-        self._indexes = [names for index in indexes(table) if indexed and (names := unbounded.intersection(index))]
+    def __init__(self, table: Table, upcast: Upcasts, *, words_as_text: bool = False) -> None:
+        self._table, self._upcast, self.columns = table, upcast, columns_of(table.columns)
+        self._names = frozenset(self.columns)
+        self._checks = [
+            (name, COLUMNS[str].check if words_as_text and found.type == "words" else found.check)
+            for name, found in self.columns.items()
+        ]
 
-    def values(self, event: Event) -> list[list[Any]]:
-        """Each row as a list, in the order of the columns. One that the row leaves out is None."""
+    def values(self, event: Event) -> list[tuple[Any, ...]]:
+        """Each row as a tuple, in the order of the columns. One that the row leaves out is None."""
         table = self._table
         if table.kinds is not None and event.kind not in table.kinds:
             return []
         event = self._upcast(event) if isinstance(event, Emitted) else event
         try:
-            return list(map(self._checked, table.rows(event) or ()))
+            return [*map(self._checked, table.rows(event) or ())]
         except Exception as error:
             raise _failure(table, event, error) from error
 
@@ -153,11 +185,11 @@ class Tabulator:
             for row in self.values(event)
         ]
 
-    def _checked(self, row: Row) -> list[Any]:
-        if not hasattr(row, "keys"):
+    def _checked(self, row: Row) -> tuple[Any, ...]:
+        if type(row) is not dict and not isinstance(row, Mapping):
             raise TypeError("rows() must yield dicts, or return a list of them")
-        if not row.keys() <= self.columns.keys():
-            raise ValueError(f"undeclared columns: {sorted(row.keys() - self.columns.keys())}")
+        if not self._names.issuperset(row):
+            raise ValueError(f"undeclared columns: {sorted(row.keys() - self._names)}")
         checked = []
         for name, check in self._checks:
             value = row.get(name)
@@ -165,17 +197,28 @@ class Tabulator:
                 checked.append(None if value is None else check(value))
             except (TypeError, Error) as error:
                 raise TypeError(f"column {name!r} {error}") from None
-        for names in self._indexes:
-            size = sum(_size(value) for name, value in zip(self.columns, checked, strict=True) if name in names)
-            if size > MAX_INDEXED_BYTES:
-                raise ValueError(f"an index takes {MAX_INDEXED_BYTES:,} bytes of {sorted(names)}, not {size:,}")
-        return checked
+        return tuple(checked)
+
+
+class IndexLimit:
+    """Refuses a row that is too long for one of a table's indexes."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, columns = table, columns_of(table.columns)
+        unbounded = {name for name, found in columns.items() if found.type in ("text", "bytes", "decimal")}
+        self.indexes = [index for index in indexes(table) if unbounded.intersection(index)]
+
+    def check(self, tenant: str, event: Event, values: Sequence[Any]) -> None:
+        row = dict(zip(self._table.columns, values, strict=True), tenant=tenant, session=event.session, version=0)
+        for index in self.indexes:
+            if (size := sum(_size(row[name]) for name in index)) > _MAX_INDEXED_BYTES:
+                error = ValueError(f"an index takes {_MAX_INDEXED_BYTES:,} bytes of {index}, not {size:,}")
+                raise _failure(self._table, event, error) from error
 
 
 def _size(value: Any) -> int:
-    if isinstance(value, str):
-        return len(value.encode())
-    return len(value if isinstance(value, bytes) else msgspec.json.encode(value))
+    """On Postgres, U+0000 becomes a character of three bytes."""
+    return len(value if isinstance(value, bytes) else str(value).replace("\0", "\ufffd").encode())
 
 
 def result(plugin: Plugin, *arguments: Any) -> Any:

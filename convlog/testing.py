@@ -28,7 +28,11 @@ def view(projection: Given, events: Iterable[Event | Mapping[str, Any]], *, upca
     """
     plugin, upcast, logged = plugins.checked(projection), Upcasts(upcasts), _logged(events)
     if isinstance(plugin, Table):
-        return plugins.result(plugin, plugins.Tabulator(plugin, upcast, indexed=True).rows(logged, "default"))
+        tabulator, limit = plugins.Tabulator(plugin, upcast), plugins.IndexLimit(plugin)
+        for event in logged if limit.indexes else ():
+            for row in tabulator.values(event):
+                limit.check("default", event, row)
+        return plugins.result(plugin, tabulator.rows(logged, "default"))
     folder, state = Folder(plugin), plugin.initial()
     for event in logged:
         if plugin.scope == "session" or isinstance(event, ProfileUpdated):

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from operator import add
 
 import Stemmer  # type: ignore[import-not-found]
@@ -11,11 +11,19 @@ import Stemmer  # type: ignore[import-not-found]
 from convlog.domain import dialects, values
 
 MAX_QUERY_TERMS = 60  # each has a bit in a 64-bit integer
+_MAX_WORD = 64  # characters; a longer one becomes several
 
-_UNSPACED = "\u0e01-\u0e3a\u0e40-\u0e4e\u3005-\u3007\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"  # noqa: E501
-_RUN = re.compile(f"[{_UNSPACED}]+")  # Chinese, and other scripts in which spaces do not mark words
-_WORD = re.compile(r"[^\W_]{1,64}")  # a longer one becomes several
-_IGNORED = re.compile("[\u0300-\u036f\u00ad\u200b-\u200d]|['’]s\\b")  # accents, invisible joiners and the possessive
+_UNSPACED = (  # scripts in which spaces do not mark words
+    "\u0e01-\u0e3a\u0e40-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3"  # Thai, Lao, Burmese and Khmer
+    "\u3005-\u3007\u3041-\u3096\u30a1-\u30fa\u30fc\uac00-\ud7a3"  # Japanese and Korean
+    "\u3400-\u9fff\U00020000-\U0003ffff"  # Chinese
+)
+_INDIC = "\u0900-\u0963\u0966-\u0df3"  # their vowels are marks, which `\w` leaves out
+_ACCENTS = "\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670"  # also Hebrew's and Arabic's
+_RUN = re.compile(f"[{_UNSPACED}]+")
+_WORD = re.compile(rf"[\w{_INDIC}]{{1,{_MAX_WORD}}}")
+_PUNCTUATION_TO_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
+_IGNORED = re.compile(f"[{_ACCENTS}\u00ad\u200b-\u200d]|['’]s\\b")  # also invisible joiners and the possessive
 _JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrtbf"\\/])++')
 _COMMON = (
     "a about am an and any are as at be been but by can could d did didn do does doesn don for from had has have he "
@@ -28,19 +36,15 @@ _COMMON = (
 def message_text(message: dialects.Message) -> str:
     """What search reads of a message: its text, and the name and arguments of each tool that it calls."""
     reading = dialects.read(message)
+    if not reading.calls:
+        return _unescaped(reading.text)
     parts = [reading.text, *(part for call in reading.calls for part in (call.name, call.arguments))]
     return "\n".join(map(_unescaped, filter(None, parts)))
 
 
 def indexed(text: str) -> str:
     """A text's distinct terms, each with a space on either side."""
-    text = _folded(text)
-    unspaced: list[str] = []
-    if not text.isascii():
-        for run in _RUN.findall(text):
-            unspaced += [*run, *_pairs(run)]
-        text = _RUN.sub(" ", text)
-    return f" {' '.join(dict.fromkeys(_stems(text) + unspaced))} "
+    return _indexed(_folded(text))
 
 
 class Query:
@@ -49,21 +53,40 @@ class Query:
     def __init__(self, text: str) -> None:
         text = _folded(text)
         runs, spaced = _RUN.findall(text), _RUN.sub(" ", text)
-        terms = _stems(spaced) + [term for run in runs for term in (_pairs(run) if run[1:] else run)]
+        terms = _stems(spaced) + [term for run in runs for term in (_pairs(run) if len(run) > 1 else run)]
         self.terms = list(dict.fromkeys(terms))[:MAX_QUERY_TERMS]
         self._needles = [(1 << index, f" {term} ") for index, term in enumerate(self.terms)]
+        self._roots = [(1 << index, _root(term)) for index, term in enumerate(self.terms)]
         self.all = (1 << len(self.terms)) - 1
-        words = sum(bool(_WORD.search(word)) for word in spaced.split())
+        words = sum(bool(_words(word)) for word in spaced.split())
         words += sum(1 if len(run) <= 3 else len(run) - 1 for run in runs)  # any pair in a long run may be a word
-        common = self.held_by(f" {' '.join(_stems(_COMMON))} ")
-        self.some = (self.all & ~common or self.all) if words > 2 else 0  # the terms that make a partial match
+        uncommon = self.all & ~self.held_by(f" {' '.join(_stems(_COMMON))} ")
+        self.some = (uncommon or self.all) if words > 2 else 0  # the terms that make a partial match
 
     def held_by(self, words: str) -> int:
         """The terms that are among some indexed words."""
         return sum([bit for bit, needle in self._needles if needle in words])
 
+    def matches(self, mask: int) -> bool:
+        """Whether these terms make a match, whole or partial."""
+        return mask == self.all or bool(mask & self.some)
+
+    def candidate(self, text: str) -> str | None:
+        """A text's indexed words, or None if a glance, which costs far less, shows that it cannot match."""
+        text = _folded(text)
+        return _indexed(text) if self.matches(sum([bit for bit, root in self._roots if root in text])) else None
+
     def chosen(self, mask: int) -> list[str]:
         return [term for index, term in enumerate(self.terms) if mask >> index & 1]
+
+
+def _indexed(folded: str) -> str:
+    unspaced: list[str] = []
+    if not folded.isascii():
+        for run in _RUN.findall(folded):
+            unspaced += [*run, *_pairs(run)]
+        folded = _RUN.sub(" ", folded) if unspaced else folded
+    return f" {' '.join(dict.fromkeys(_stems(folded) + unspaced))} "
 
 
 def _folded(text: str) -> str:
@@ -75,8 +98,21 @@ def _folded(text: str) -> str:
 
 def _stems(text: str) -> list[str]:
     """A stemmer cannot be shared between threads, and its cache would keep erased words."""
-    stems: list[str] = Stemmer.Stemmer("english", 0).stemWords(dict.fromkeys(_WORD.findall(text)))
+    stems: list[str] = Stemmer.Stemmer("english", 0).stemWords(_words(text))
     return stems
+
+
+def _root(term: str) -> str:
+    """What every word with this stem starts with. These are the only letters that the stemmer adds."""
+    return term[0] + term[1:].rstrip("eily")
+
+
+def _words(text: str) -> Collection[str]:
+    """Splitting at ASCII punctuation is several times as quick as the pattern, and is mostly all that is needed."""
+    pieces = dict.fromkeys(text.encode().translate(_PUNCTUATION_TO_SPACES).decode().split())
+    if text.isascii() and max(map(len, pieces), default=0) <= _MAX_WORD:
+        return pieces
+    return dict.fromkeys(_WORD.findall(" ".join(pieces)))
 
 
 def _pairs(run: str) -> Iterator[str]:

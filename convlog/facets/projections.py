@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from datetime import date
 from itertools import islice
 
+from convlog import plugins
 from convlog.domain import values
 from convlog.domain.events import Event
 from convlog.errors import InvalidInputError
@@ -34,7 +35,7 @@ class Projections(Facet):
 
     def catch_up(self, name: str, *, all_tenants: bool = False, progress: Progress | None = None) -> CaughtUp:
         """Store a table and bring it up to date, once. A new version is built beside the old, and then swapped in."""
-        return follow.catch_up(self._stored(name), self._tenants(all_tenants)(), Counter(progress).add)
+        return follow.catch_up(self._stored(name), self._tenants(all_tenants)(), Counter(progress))
 
     def follow(self, *names: str, all_tenants: bool = False, stop: threading.Event | None = None) -> None:
         """Keep tables stored and current. It blocks until `stop` is set or the log is closed.
@@ -55,18 +56,21 @@ class Projections(Facet):
         `progress` is told each number of events done.
         """
         plugin, counter = self._vault.plugins.get(name), Counter(progress)
-        return rebuild.rebuild(self._vault, self._tenants(all_tenants)(), plugin, values.flag(check, "check"), counter)
+        return rebuild.rebuild(
+            self._vault, self._tenants(all_tenants)(), plugin, counter, check=values.flag(check, "check")
+        )
 
     def daily(self, name: str, column: str, *, since: date = date.min) -> dict[date, int]:
-        """The sums of a stored table's column by its `day`, such as `daily("usage", "total")`."""
+        """The sums of a stored table's column by its `day`, as far as it is stored: `daily("usage", "total")`."""
         if type(since) is not date:
             raise InvalidInputError(f"since must be a date, not {values.shown(since)}")
         name, column = values.name(name, "a projection's name"), values.name(column, "column")
         return catalogue.daily(self._vault, self._ref.find(), name, column, since)
 
-    def drop_table(self, name: str, *, all_tenants: bool = False) -> bool:
-        """Stop storing a table, in every version. False if it was not stored. Stop its followers first."""
-        return catalogue.drop(self._vault, self._tenants(all_tenants)(), values.name(name, "a projection's name"))
+    def drop_table(self, name: str, *, version: int | None = None, all_tenants: bool = False) -> bool:
+        """Stop storing a table, in one version or in all. False if it was not stored. Stop its followers first."""
+        name, version = values.name(name, "a projection's name"), values.optional_whole(version, "version")
+        return catalogue.drop(self._vault, self._tenants(all_tenants)(), name, version)
 
     def feed(
         self, after: int = 0, *, kinds: Collection[str] | None = None, limit: int | None = None
@@ -74,8 +78,8 @@ class Projections(Facet):
         """The tenant's events so far, lazily, each with its position. Pass the last one seen as `after` to go on."""
         after, tenant = values.whole(after, "after"), self._ref.find()
         limit = values.optional_whole(limit, "limit")
-        if kinds is not None and not values.is_names(kinds):
-            raise InvalidInputError('kinds must be a set of names, like {"message-appended"}')
+        if problem := plugins.kinds_problem(kinds):
+            raise InvalidInputError(problem)
         found = feed.Reader(tenant, kinds).events(after, self.position(), limit) if tenant else ()
         return islice(((each.position, self._vault.plugins.upcast(each.event)) for each in found if each.shown), limit)
 

@@ -10,43 +10,50 @@ from convlog.projection import Fold
 from convlog.repository.tenant import Tenant
 from convlog.repository.vault import Vault
 from convlog.runner.reports import Status
-from convlog.runner.stored import Versions
+from convlog.runner.stored import obstructed
+from convlog.runner.versions import Version, Versions
 from convlog.sealing.streams import ADMIN
-from convlog.stores.tables import Cursor
+from convlog.stores.tables import FOREVER, Cursor
 
 
 def statuses(vault: Vault, tenant: Tenant | None) -> list[Status]:
     stored = {name for (name,) in vault.store.query("layout_names")}
     found = [_in_code(vault, name) for name in sorted({*vault.plugins.names(), *stored})]
-    return [_stored(vault, tenant, status) for status in found] if tenant else found
+    return [_in_store(tenant, status) if tenant and status.name in stored else status for status in found]
 
 
 def daily(vault: Vault, tenant: Tenant | None, name: str, column: str, since: date) -> dict[date, int]:
     versions = Versions(vault.store, name)
-    layout = next((layout for layout, live in versions.layouts().values() if live), None)
-    if not (tenant and layout and tenant.id in versions.live_cursors() and vault.store.tables.exists(name)):
+    live = versions.live()
+    if not (tenant and live and versions.cursor(live.number, tenant.id) and versions.exists(live)):
         raise NotFoundError(f"table {name!r} is not stored; `convlog follow {name}` stores it")
-    if layout.columns.get("day") != "date" or layout.columns.get(column) != "integer":
+    if live.layout.columns.get("day") != "date" or live.layout.columns.get(column) != "integer":
         raise InvalidInputError(f"table {name!r} needs a date column 'day' and an int column {column!r}")
     rows = vault.store.tables.execute("daily_sums", name, ["day", column], tenant=tenant.id, since=since.isoformat())
     return {date.fromisoformat(str(day)): int(amount) for day, amount in rows}
 
 
-def drop(vault: Vault, tenants: Sequence[Tenant], name: str) -> bool:
-    """Remove these tenants' rows, and each version's table once it holds no tenant. False if none was stored."""
+def drop(vault: Vault, tenants: Sequence[Tenant], name: str, number: int | None) -> bool:
+    """Remove these tenants' rows from one version or all, and each table that then holds no tenant.
+
+    False if none was stored.
+    """
     store, versions, ids = vault.store, Versions(vault.store, name), {tenant.id for tenant in tenants}
     found = False
     with store.transaction():
         store.query("lock_layouts")
-        for layout, live in versions.layouts().values():
-            table, having = layout.table(live), versions.cursors(layout.version).keys()
+        for version in versions.all().values():
+            if number not in (None, version.number):
+                continue
+            having = versions.cursors(version.number).keys()
             found = found or bool(having & ids) or not having
-            if having <= ids or not store.tables.exists(table):
-                versions.discard(layout, table)
+            if having <= ids or not versions.exists(version):
+                store.tables.drop(version.table)
+                versions.forget(version)
                 continue
             for tenant in having & ids:
-                store.tables.execute("delete_table_rows", table, tenant=tenant, after=-1, last=2**63 - 1)
-                store.query("drop_cursors", name=name, version=layout.version, tenant=tenant)
+                store.tables.execute("delete_table_rows", version.table, tenant=tenant, after=-1, last=FOREVER)
+                store.query("drop_cursors", name=name, version=version.number, tenant=tenant)
     store.tables.sweep()
     return found
 
@@ -61,25 +68,30 @@ def _in_code(vault: Vault, name: str) -> Status:
     return Status(name, "fold" if isinstance(plugin, Fold) else "table", plugin.version)
 
 
-def _stored(vault: Vault, tenant: Tenant, status: Status) -> Status:
-    versions, tables = Versions(vault.store, status.name), vault.store.tables
-    for version, (layout, live) in versions.layouts().items():
-        if cursor := versions.cursors(version).get(tenant.id):
-            if not tables.exists(layout.table(live)):
+def _in_store(tenant: Tenant, status: Status) -> Status:
+    versions = Versions(tenant.store, status.name)
+    for version in versions.all().values():
+        if cursor := versions.cursor(version.number, tenant.id):
+            if not versions.exists(version):
                 return replace(status, error=f"its table was dropped; `convlog follow {status.name}` stores it again")
-            record = tenant.find(ADMIN, "", "")  # no projection is given its events, so they are not lag
-            admin = record[0].id if record else 0
-            [(lag,)] = vault.store.query("feed_count", tenant=tenant.id, after=cursor.position, admin=admin)
-            status = replace(status, lag=lag, error=_failure(tenant, cursor) or status.error)
-            if live:
-                status = replace(status, table=tables.qualified(status.name), stored_version=version)
+            error = _failure(tenant, cursor) or _obstacle(tenant, version) or status.error
+            status = replace(status, lag=_lag(tenant, cursor), error=error)
+            if version.live:
+                table = tenant.store.tables.qualified(status.name)
+                status = replace(status, table=table, stored_version=version.number)
             else:
-                status = replace(status, building=version)
+                status = replace(status, building=version.number)
     return status
 
 
+def _lag(tenant: Tenant, cursor: Cursor) -> int:
+    found = tenant.find(ADMIN, "", "")
+    admin = found[0].id if found else 0  # no projection is given its events, so they are not lag
+    [(lag,)] = tenant.store.query("feed_count", tenant=tenant.id, after=cursor.position, admin=admin)
+    return int(lag)
+
+
 def _failure(tenant: Tenant, cursor: Cursor) -> str | None:
-    """The error's own message may quote a user, so only its class is stored. The follower logs all of it."""
     if cursor.failure is None:
         return None
     for id, version in tenant.store.query("feed_place", tenant=tenant.id, position=cursor.failed_position or 0):
@@ -87,3 +99,9 @@ def _failure(tenant: Tenant, cursor: Cursor) -> str | None:
         if stream and stream.session:
             return f"{cursor.failure} at session {stream.session!r}, version {version}"
     return f"{cursor.failure} at position {cursor.failed_position}"
+
+
+def _obstacle(tenant: Tenant, version: Version) -> str | None:
+    name = version.layout.name
+    found = [] if version.live else tenant.store.query("obstacle", name=name, version=version.number)
+    return obstructed(name, version.number, found[0][0]) if found else None

@@ -1,7 +1,7 @@
 """A tenant's events in the order of their positions, never passing one that may still commit."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
@@ -13,6 +13,7 @@ from convlog.sealing.streams import SESSION, USER, Stream
 from convlog.stores.contract import PAGE_ROWS, Store, as_json
 
 _KEYS_KEPT = 5000
+_PATIENCE_SECONDS = 30.0
 
 
 class End(msgspec.Struct, frozen=True):
@@ -54,11 +55,28 @@ def settle(store: Store, tenants: Collection[int], patience: float) -> set[int]:
     return {tenant for tenant, _ in waiting}
 
 
-def safe_end(tenant: Tenant, patience: float = 30.0) -> End:
-    end = ends(tenant.store, [tenant.id])[tenant.id]
-    if settle(tenant.store, [tenant.id], patience):
-        raise UnavailableError(f"an append in tenant {tenant.name!r} has been committing for {patience:.0f} seconds")
-    return end
+def safe_ends(store: Store, tenants: Sequence[Tenant]) -> dict[int, End]:
+    """For each tenant, an end at or below which no position is still to come."""
+    found = ends(store, [tenant.id for tenant in tenants])
+    stuck = settle(store, found, _PATIENCE_SECONDS)
+    for tenant in tenants:
+        if tenant.id in stuck:
+            waited = f"{_PATIENCE_SECONDS:.0f} seconds"
+            raise UnavailableError(f"an append in tenant {tenant.name!r} has been committing for {waited}; try again")
+    return found
+
+
+def safe_end(tenant: Tenant) -> End:
+    return safe_ends(tenant.store, [tenant])[tenant.id]
+
+
+def still_at(store: Store) -> int | None:
+    """The last position that any tenant has taken, or None while an append is under way.
+
+    For as long as it gives the same number, no tenant's end moves.
+    """
+    [(position,)] = store.query("last_position")
+    return None if store.query("appends_under_way") else position
 
 
 class Reader:

@@ -12,13 +12,11 @@ from convlog.repository.vault import Vault
 from convlog.runner import feed, folds, follow
 from convlog.runner.progress import Counter
 from convlog.runner.reports import Rebuilt
-from convlog.runner.stored import Batch, StoredTable
+from convlog.runner.stored import StoredTable
 from convlog.stores.tables import FIXED, POSITION, STREAM, Values
 
-_FOREVER = 2**63 - 1
 
-
-def rebuild(vault: Vault, tenants: Sequence[Tenant], plugin: Plugin, check: bool, counter: Counter) -> Rebuilt:
+def rebuild(vault: Vault, tenants: Sequence[Tenant], plugin: Plugin, counter: Counter, *, check: bool) -> Rebuilt:
     report = Rebuilt(plugin.name, plugin.version)
     if isinstance(plugin, Fold):
         for tenant in tenants:
@@ -27,86 +25,81 @@ def rebuild(vault: Vault, tenants: Sequence[Tenant], plugin: Plugin, check: bool
             else:
                 folds.rebuild(tenant, plugin, counter)
     else:
-        stored = StoredTable(vault, plugin)
-        having = {tenant for version in stored.layouts() for tenant in stored.cursors(version)}
+        stored, ids = StoredTable(vault, plugin), [tenant.id for tenant in tenants]
+        having = {id for number in stored.versions.all() for id in stored.versions.cursors(number, ids)}
         kept = [tenant for tenant in tenants if tenant.id in having]
         report.stored = bool(kept)
-        for tenant in tenants:
-            if tenant.id not in having:  # rebuilding must not be what first puts plain text into the store
-                _try_out(stored, tenant, counter)
-            elif check:
-                _check(stored, tenant, counter, report)
-        if kept and not check:
+        # Rebuilding must not be what first puts a tenant's plain text into the store.
+        _try_out(stored, [tenant for tenant in tenants if tenant.id not in having], counter)
+        if check:
             for tenant in kept:
-                _repair(stored, tenant, counter)
-            report.waiting_for = follow.catch_up(stored, kept, counter.add).waiting_for
+                _check(stored, tenant, counter, report)
+        elif kept:
+            _repair(stored, kept, counter)
+            report.waiting_for = follow.catch_up(stored, kept, counter).waiting_for
     report.events = counter.total
     return report
 
 
-def _try_out(stored: StoredTable, tenant: Tenant, counter: Counter) -> None:
+def _try_out(stored: StoredTable, tenants: Sequence[Tenant], counter: Counter) -> None:
     """Show that the projection takes every event."""
-    after, last = 0, feed.safe_end(tenant).position
-    while after < last:
-        batch, _ = _derive(stored, tenant, after, last)
-        counter.add(batch.events)
-        after = batch.reached
+    ends = feed.safe_ends(stored.store, tenants)
+    for tenant in tenants:
+        after, last = 0, ends[tenant.id].position
+        while after < last:
+            batch = stored.batches.whole(tenant, after, last)
+            counter.add(batch.events)
+            after = batch.reached
 
 
-def _repair(stored: StoredTable, tenant: Tenant, counter: Counter) -> None:
+def _repair(stored: StoredTable, tenants: Sequence[Tenant], counter: Counter) -> None:
     """Replace the rows of a table whose version has not changed, a batch at a time, so that it is never incomplete.
 
     A new version needs none of this: `catch_up` builds it beside the old one.
     """
-    tables, place = stored.store.tables, {**stored.key, "tenant": tenant.id}
-    cursor = stored.prepare([tenant]).get(tenant.id)
-    if cursor is None or not stored.live:
-        return
-    after = cursor.repaired or -1
-    while True:
-        batch, epoch = _derive(stored, tenant, after, cursor.position)
-        done = batch.reached >= cursor.position
-
-        def replace(table: str, after: int = after, last: int = batch.reached, done: bool = done) -> None:
-            """The cursor is locked first, so a follower or another rebuild is never at the same rows."""
-            for (position,) in stored.store.query("move_repair", **place, repaired=None if done else last):
-                tables.execute("delete_table_rows", table, tenant=tenant.id, after=after, last=last)
-                if done:
-                    tables.execute("delete_table_rows", table, tenant=tenant.id, after=position, last=_FOREVER)
-
-        if stored.write(tenant, stored.embed(batch), epoch, replace):
-            counter.add(batch.events)
-            after = batch.reached
-            if done:
-                return
-        elif stored.prepare([tenant])[tenant.id].position < cursor.position:  # it was dropped meanwhile
-            return
+    cursors = stored.prepare(tenants)
+    for tenant in (tenant for tenant in tenants if stored.live and tenant.id in cursors):
+        resumed, last = cursors[tenant.id].repaired, cursors[tenant.id].position
+        after = resumed if resumed is not None and resumed < last else -1
+        while after < last:
+            if batch := stored.repair(tenant, after, last):
+                counter.add(batch.events)
+                after = batch.reached
+            elif (cursor := stored.prepare([tenant]).get(tenant.id)) is None or cursor.position < last:
+                break  # it was dropped meanwhile
 
 
 def _check(stored: StoredTable, tenant: Tenant, counter: Counter, report: Rebuilt) -> None:
     """Events that the follower has not reached are lag, not a difference."""
-    name, tables = stored.table.name, stored.store.tables
-    layout = next((layout for layout, live in stored.layouts().values() if live), None)
-    cursor = stored.own_cursors().get(tenant.id)
-    if layout is None or not tables.exists(name):
+    tables, live, cursor = (
+        stored.store.tables,
+        stored.versions.live(),
+        stored.versions.cursor(report.version, tenant.id),
+    )
+    if live is None or not stored.versions.exists(live):
         report.differs(None, None, "the table is not there")
         return
-    if layout != stored.layout or cursor is None:
-        report.differs(None, None, f"the table was made by other code, as version {layout.version}")
+    if live.layout != stored.layout or cursor is None:
+        report.differs(None, None, f"the table was made by other code, as version {live.number}")
         return
-    after, seen, pending = -1, -1, set[int]()
+    after, epoch, redacted = -1, None, set[int]()
     while after < cursor.position:
-        batch, epoch = _derive(stored, tenant, after, cursor.position)
-        if epoch != seen:  # a redaction deletes a session's rows, which come back once the follower reaches it
-            redactions = feed.Reader(tenant, [Redacted.kind]).events(cursor.position, feed.safe_end(tenant).position)
-            seen, pending = epoch, {redaction.stream.id for redaction in redactions}
-        found = tables.select(name, layout, tenant.id, after, batch.reached)
+        batch = stored.batches.whole(tenant, after, cursor.position)
+        if batch.epoch != epoch:
+            epoch, redacted = batch.epoch, _redacted_after(tenant, cursor.position)
+        found = tables.select(live.table, live.layout, tenant.id, after, batch.reached)
         if feed.epoch(tenant) == epoch:
-            _compare(_by_event(batch.rows, pending), _by_event(found, pending), report)
+            _compare(_by_event(batch.rows, redacted), _by_event(found, redacted), report)
             counter.add(batch.events)
             after = batch.reached
-    beyond = tables.execute("rows_beyond_cursor", name, [*FIXED], **stored.key, tenant=tenant.id)
+    beyond = tables.execute("rows_beyond_cursor", live.table, [*FIXED], **stored.key, tenant=tenant.id)
     _compare({}, _by_event(beyond, set()), report)
+
+
+def _redacted_after(tenant: Tenant, position: int) -> set[int]:
+    """A redaction deletes a stream's rows, which come back once the follower reaches it."""
+    redactions = feed.Reader(tenant, [Redacted.kind]).events(position, feed.safe_end(tenant).position)
+    return {redaction.stream.id for redaction in redactions}
 
 
 def _compare(derived: dict[int, list[Values]], found: dict[int, list[Values]], report: Rebuilt) -> None:
@@ -121,14 +114,3 @@ def _compare(derived: dict[int, list[Values]], found: dict[int, list[Values]], r
 def _by_event(rows: list[Values], ignored: set[int]) -> dict[int, list[Values]]:
     kept = (row for row in rows if row[STREAM] not in ignored)
     return {position: list(group) for position, group in groupby(kept, itemgetter(POSITION))}
-
-
-def _derive(stored: StoredTable, tenant: Tenant, after: int, last: int) -> tuple[Batch, int]:
-    """A batch, and the epoch in which it was read. An error counts only if no erasure can explain it."""
-    while True:
-        epoch = feed.epoch(tenant)
-        batch = stored.derive(tenant, after, last, epoch)
-        if not batch.error:
-            return batch, epoch
-        if feed.epoch(tenant) == epoch:
-            raise batch.error

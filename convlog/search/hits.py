@@ -13,8 +13,7 @@ from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import SESSION
 from convlog.stores.contract import as_json
 from convlog.stores.records import StreamRow
-
-Scored = tuple[float, int, int, int]  # a score, and then a hint
+from convlog.stores.tables import Hint
 
 
 class Hit(Entry, frozen=True, kw_only=True):
@@ -40,35 +39,36 @@ class Judge:
         self._forks: dict[int, list[StreamRow]] = {}
         self._retracted: dict[int, list[range]] = {}
 
-    def best(self, ranked: Callable[[int], Sequence[Scored]], fits: Callable[[MessageAppended], bool]) -> list[Hit]:
+    def best(self, ranked: Callable[[int], Sequence[Hint]], fits: Callable[[MessageAppended], bool]) -> list[Hit]:
         """`ranked` gives the best so many hints. It is asked for more until enough of them hold."""
         hits, seen, limit = list[Hit](), set[tuple[int, int]](), self._request.limit
         count = min(4 * limit, 2**31)
         while len(hits) < limit:
             hints = ranked(count)
-            for score, _, stream, version in hints:
-                if (stream, version) not in seen and len(hits) < limit:
-                    seen.add((stream, version))
-                    hits += self._hit(stream, version, score, fits)
+            for hint in hints:
+                if (hint.stream, hint.version) not in seen and len(hits) < limit:
+                    seen.add((hint.stream, hint.version))
+                    if hit := self._hit(hint, fits):
+                        hits.append(hit)
             if len(hints) < count:
                 break
             count *= 8
         return hits
 
-    def _hit(self, stream: int, version: int, score: float, fits: Callable[[MessageAppended], bool]) -> list[Hit]:
-        writer = self._head(stream)
-        if writer is None or not _has(writer, stream, version):
-            return []
-        if self._excluded and _has(self._excluded, stream, version):
-            return []
+    def _hit(self, hint: Hint, fits: Callable[[MessageAppended], bool]) -> Hit | None:
+        writer, version = self._head(hint.stream), hint.version
+        if writer is None or not _has(writer, hint.stream, version):
+            return None
+        if self._excluded and _has(self._excluded, hint.stream, version):
+            return None
         for head in self._holders(writer, version):
             if (self._request.sandboxes or head.state.sandbox is None) and self._stands(head, version):
                 event = head.history.event(version)
                 if not (isinstance(event, MessageAppended) and fits(event)):
-                    return []
+                    return None
                 event.session = head.stream.name
-                return [Hit(**asdict(Entry.of(event)), user=head.state.user, score=score)]
-        return []
+                return Hit(**asdict(Entry.of(event)), user=head.state.user, score=hint.score)
+        return None
 
     def _holders(self, writer: Head, version: int) -> Iterator[Head]:
         """The session that wrote a message, and then the forks that inherit it."""

@@ -4,14 +4,12 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
 from convlog.domain.events import MessageAppended
-from convlog.domain.words import Query
-from convlog.search.hits import Hit, Judge, Scored
+from convlog.domain.words import Query, indexed
+from convlog.search.hits import Hit, Judge
 from convlog.search.sources import Sources
-
-Match = tuple[int, int, int, int, int]  # a row's mask and its number of terms, and then its hint
+from convlog.stores.tables import Hint, Match
 
 _TYPICAL_TERMS = 100  # a message with this many scores half as much as a very short one
 
@@ -20,23 +18,34 @@ def find(sources: Sources, judge: Judge, text: str) -> list[Hit]:
     query = Query(text)
     if not query.terms:
         return []
-    rows = chain(sources.stored_words(), ((words, *hint) for words, hint in sources.unstored()))
-    read = [
-        (mask, words.count(" ") - 1, position, stream, version)
-        for words, position, stream, version in rows
-        if (mask := query.held_by(words)) == query.all or mask & query.some
-    ]
+    read = list(_read(sources, query))
     hits = _Round(sources, query, read, every=True).hits(judge)
     return hits if hits or not query.some else _Round(sources, query, read, every=False).hits(judge)
+
+
+def _read(sources: Sources, query: Query) -> Iterator[Match]:
+    """The matches that the full-text index is not asked for."""
+
+    def mask_and_size(words: str | None) -> tuple[int, int] | None:
+        if words and query.matches(mask := query.held_by(words)):
+            return mask, words.count(" ") - 1
+        return None
+
+    for words, position, stream, version in sources.users_words():
+        if found := mask_and_size(words):
+            yield Match(*found, position, stream, version)
+    for found, position, stream, version in sources.unstored(lambda text: mask_and_size(query.candidate(text))):
+        yield Match(*found, position, stream, version)
 
 
 class _Round:
     """The messages that have every term, or else those that have some."""
 
-    def __init__(self, sources: Sources, query: Query, read: list[Match], every: bool) -> None:
+    def __init__(self, sources: Sources, query: Query, read: list[Match], *, every: bool) -> None:
         self._sources, self._query, self._every = sources, query, every
         self._wanted = query.all if every else query.some
-        self._read = [match for match in read if self._enough(match[0])]
+        self._bits = [1 << index for index in range(len(query.terms)) if self._wanted >> index & 1]
+        self._read = [match for match in read if self._enough(match.mask)]
 
     def hits(self, judge: Judge) -> list[Hit]:
         return judge.best(self._ranked, self._fits)
@@ -45,31 +54,26 @@ class _Round:
         return mask == self._wanted if self._every else bool(mask & self._wanted)
 
     def _fits(self, event: MessageAppended) -> bool:
-        return any(self._enough(self._query.held_by(words)) for words in self._sources.searched.values(event))
+        return any(self._enough(self._query.held_by(indexed(text))) for text in self._sources.searched.texts(event))
 
-    def _ranked(self, count: int) -> Sequence[Scored]:
+    def _ranked(self, count: int) -> Sequence[Hint]:
         """Only the matches are counted, so the order is the same wherever each came from."""
-        indexed = list(self._indexed(count))
-        totals = Counter(match[0] for match in self._read) + Counter({match[0]: total for match, total in indexed})
-        having = {bit: sum(total for mask, total in totals.items() if mask & bit) for bit in _bits(self._wanted)}
+        from_index = dict(self._from_index(count))
+        totals = Counter({match.mask: total for match, total in from_index.items()})
+        totals.update(match.mask for match in self._read)
+        having = {bit: sum(total for mask, total in totals.items() if mask & bit) for bit in self._bits}
         rarity = {bit: math.log(1 + totals.total() / total) for bit, total in having.items() if total}
         weights = {mask: sum(weight for bit, weight in rarity.items() if mask & bit) for mask in totals}
-        scored = (
-            (weights[mask] / (1 + size / _TYPICAL_TERMS), position, stream, version)
-            for mask, size, position, stream, version in chain(self._read, (match for match, _ in indexed))
+        hints = (
+            Hint(weights[mask] / (1 + size / _TYPICAL_TERMS), position, stream, version)
+            for mask, size, position, stream, version in [*self._read, *from_index]
         )
-        return heapq.nlargest(count, scored)
+        return heapq.nlargest(count, hints)
 
-    def _indexed(self, count: int) -> Iterator[tuple[Match, int]]:
+    def _from_index(self, count: int) -> Iterator[tuple[Match, int]]:
         """The best rows of a whole tenant, each with how many have its mask."""
-        sources, terms, bits = self._sources, self._query.chosen(self._wanted), _bits(self._wanted)
-        if sources.table and sources.streams is None:
-            for mask, total, size, position, stream, version in sources.tables.matching(
-                sources.table, sources.searched.column, terms=terms, every=self._every, limit=count, **sources.scope
-            ):
-                ours = sum(bit for index, bit in enumerate(bits) if mask >> index & 1)
-                yield (ours, size, position, stream, version), total
-
-
-def _bits(mask: int) -> list[int]:
-    return [1 << index for index in range(mask.bit_length()) if mask >> index & 1]
+        scope, terms = self._sources.stored, self._query.chosen(self._wanted)
+        if scope and scope.streams is None:
+            for match, total in self._sources.tables.matching(scope, terms, count, every=self._every):
+                among_all_terms = sum(bit for index, bit in enumerate(self._bits) if match.mask >> index & 1)
+                yield match._replace(mask=among_all_terms), total

@@ -3,32 +3,31 @@
 import heapq
 from collections.abc import Sequence
 from itertools import islice
-from operator import mul
 
 from convlog.errors import NotFoundError
-from convlog.search.hits import Hit, Judge, Scored
+from convlog.search.hits import Hit, Judge
 from convlog.search.sources import Sources
-from convlog.stores.contract import as_json
+from convlog.stores.tables import Hint, similarity
 
 _MAX_UNSTORED = 1000  # each costs a model's time and price, on every search
 
 
 def find(sources: Sources, judge: Judge, text: str) -> list[Hit]:
-    searched = sources.searched
+    searched, stored = sources.searched, sources.stored
     assert searched.model
-    unstored = list(islice(sources.unstored(), _MAX_UNSTORED + 1))
+    unstored = list(islice(sources.unstored(str), _MAX_UNSTORED + 1))
     if len(unstored) > _MAX_UNSTORED:
-        name = searched.table.name
+        name = searched.layout.name
         raise NotFoundError(f"table {name!r} lacks more than {_MAX_UNSTORED:,} passages; run `convlog follow {name}`")
-    if not unstored and (sources.table is None or sources.streams == []):
+    if not unstored and (stored is None or stored.streams == []):
         return []
-    query, *vectors = searched.model.vectors([text, *(passage for passage, _ in unstored)])
-    read = [(sum(map(mul, query, vector)), *hint) for vector, (_, hint) in zip(vectors, unstored, strict=True)]
-    ids = None if sources.streams is None else as_json(sources.streams)
+    query, *vectors = searched.model.vectors([text, *(passage for passage, *_ in unstored)])
+    read = [
+        Hint(similarity(query, vector), position, stream, version)
+        for vector, (_, position, stream, version) in zip(vectors, unstored, strict=True)
+    ]
 
-    def ranked(count: int) -> Sequence[Scored]:
-        table = sources.table
-        stored = sources.tables.nearest(table, searched.column, query, count, ids, **sources.scope) if table else []
-        return heapq.nlargest(count, read + stored)
+    def ranked(count: int) -> Sequence[Hint]:
+        return heapq.nlargest(count, read + (sources.tables.nearest(stored, query, count) if stored else []))
 
-    return judge.best(ranked, lambda event: bool(searched.values(event)))
+    return judge.best(ranked, lambda event: bool(searched.texts(event)))

@@ -1,7 +1,8 @@
 """Where a search looks: the stored table as far as it goes, and the log for the rest."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from convlog.columns import Words, embeddings
 from convlog.domain.events import Event, MessageAppended
@@ -9,13 +10,17 @@ from convlog.domain.words import message_text
 from convlog.errors import InvalidInputError
 from convlog.plugins import Plugins, Tabulator
 from convlog.projection import Row, Table
-from convlog.repository.history import History
 from convlog.repository.tenant import Tenant
 from convlog.runner import feed
-from convlog.runner.stored import Versions
+from convlog.runner.versions import Versions, layout_of
+from convlog.sealing.chain import Chain
 from convlog.sealing.streams import SESSION, USER
-from convlog.stores.contract import as_json
-from convlog.stores.tables import Hint
+from convlog.stores.contract import PAGE_ROWS, as_json
+from convlog.stores.records import Span
+from convlog.stores.tables import Scope
+
+T = TypeVar("T")
+Found = tuple[T, int, int, int]  # what a row holds, and its event's position, stream and version
 
 _STREAMS_A_PAGE = 200
 
@@ -29,6 +34,16 @@ class _Unstored(Table):
         yield {"words": message_text(event.message)}
 
 
+class Standing(NamedTuple):
+    epoch: int  # rises with each erasure or redaction
+    table: str | None = None  # the one that this code's version is stored in
+    position: int = 0  # how far that has come
+
+    def holds(self, earlier: "Standing") -> bool:
+        """Whether the rows that were there then are still there."""
+        return (self.epoch, self.table) == (earlier.epoch, earlier.table) and self.position >= earlier.position
+
+
 class Searched:
     """A table, and its one column of words or of passages."""
 
@@ -36,82 +51,99 @@ class Searched:
         table = _Unstored() if name == "search" and name not in plugins.names() else plugins.get(name)
         if not isinstance(table, Table):
             raise InvalidInputError(f"projection {name!r} is a fold; only a table can be searched")
-        self.table, self._tabulator = table, Tabulator(table, plugins.upcast)
-        self.types = {name: column.type for name, column in self._tabulator.columns.items()}
-        models = embeddings(table.columns)
-        found = [column for column, type in self.types.items() if type == "words" or column in models]
+        self.layout, models = layout_of(table), embeddings(table.columns)
+        found = [column for column, type in self.layout.columns.items() if type == "words" or column in models]
         if len(found) != 1:
             raise InvalidInputError(f"to be searched, table {name!r} needs exactly one Words or Embedding column")
-        self.column, self.model, self._index = found[0], models.get(found[0]), list(self.types).index(found[0])
+        self.column, self.model = found[0], models.get(found[0])
+        self._tabulator = Tabulator(table, plugins.upcast, words_as_text=True)
+        self._index = list(table.columns).index(self.column)
         if self.model:
             self.model.require()
 
-    def values(self, event: Event) -> list[str]:
+    def texts(self, event: Event) -> list[str]:
+        """What an event gives the searched column."""
         rows = self._tabulator.values(event) if isinstance(event, MessageAppended) else []
         return [row[self._index] for row in rows if row[self._index] is not None]
 
-
-class Standing(NamedTuple):
-    epoch: int  # rises with each erasure or redaction
-    table: str | None  # the one that this code's version is stored in
-
-
-def standing(tenant: Tenant, searched: Searched) -> tuple[Standing, int]:
-    """What must not change during a search, and the position that the stored table has reached."""
-    name, version = searched.table.name, searched.table.version
-    epoch, versions = feed.epoch(tenant), Versions(tenant.store, name)
-    if found := versions.layouts().get(version):
-        layout, live = found
-        cursor = versions.cursors(version).get(tenant.id)
-        if cursor and tenant.store.tables.exists(layout.table(live)):
-            if layout.columns != searched.types:
-                raise InvalidInputError(
-                    f"table {name!r} was stored with other columns or another embedding model; "
-                    f"raise its version, or run `convlog drop {name}`"
-                )
-            return Standing(epoch, layout.table(live)), cursor.position
-    return Standing(epoch, None), 0
+    def standing(self, tenant: Tenant) -> Standing:
+        epoch, versions = feed.epoch(tenant), Versions(tenant.store, self.layout.name)
+        version = versions.all().get(self.layout.version)
+        cursor = versions.cursor(version.number, tenant.id) if version else None
+        if not (version and cursor and versions.exists(version)):
+            return Standing(epoch)
+        version.require(self.layout)
+        return Standing(epoch, version.table, cursor.position)
 
 
 class Sources:
-    """One user's sessions, or a whole tenant's."""
+    """One user's sessions, or a whole tenant's. `stored` is their part of the table, if there is one."""
 
-    def __init__(self, tenant: Tenant, searched: Searched, table: str | None, position: int, user: str | None) -> None:
-        self.tenant, self.searched, self.table, self.tables = tenant, searched, table, tenant.store.tables
-        store, owner = tenant.store, None if user is None else tenant.find(USER, user, "")
-        if user is None:
-            ids = [id for (id,) in store.query("streams_since", tenant=tenant.id, after=position)]
-        else:
-            ids = [id for (id,) in store.query("sessions_of", tenant=tenant.id, owner=owner[0].id)] if owner else []
-        self._tails: dict[int, int] = {}  # the first version that each stream has beyond the table
-        stale = set()  # a redaction deleted their rows, and the follower has yet to derive them again
-        for page in _pages(ids):
-            for id, first, redacted in store.query("stream_ends", tenant=tenant.id, ids=as_json(page), after=position):
+    def __init__(self, tenant: Tenant, searched: Searched, standing: Standing, user: str | None) -> None:
+        self._tenant, self.searched, self.tables = tenant, searched, tenant.store.tables
+        self.stored: Scope | None = None
+        ids = self._streams(user, standing.position)
+        if standing.table is None:
+            self._tails = dict.fromkeys(ids, 0)  # the first version that each stream has beyond the table
+            return
+        self._tails, stale = {}, set()  # a redaction deleted these streams' rows, and they are not yet derived again
+        for page in _pages(ids, _STREAMS_A_PAGE):
+            tails = tenant.store.query("stream_ends", tenant=tenant.id, ids=as_json(page), after=standing.position)
+            for id, first, redacted in tails:
                 self._tails[id] = 0 if redacted else first
-                stale |= {id} if redacted else set()
-        self.streams = None if user is None else [id for id in ids if id not in stale]
-        self.scope: dict[str, Any] = {"tenant": tenant.id, "last": position, "but": as_json(stale)}
+                if redacted:
+                    stale.add(id)
+        streams = None if user is None else [id for id in ids if id not in stale]
+        self.stored = Scope(standing.table, searched.column, tenant.id, standing.position, streams, [*stale])
 
-    def stored_words(self) -> Iterator[tuple[str, int, int, int]]:
+    def users_words(self) -> Iterator[Found[str]]:
         """One user's rows. Reading them all costs what the user holds, where an index costs what the store holds."""
-        for page in _pages(self.streams or ()) if self.table else ():
-            assert self.table
-            columns = [self.searched.column]
-            yield from self.tables.execute("words_in_streams", self.table, columns, ids=as_json(page), **self.scope)
+        if (scope := self.stored) and scope.streams:
+            for page in _pages(scope.streams, _STREAMS_A_PAGE):
+                parameters = scope._replace(streams=page).parameters
+                yield from self.tables.execute("words_in_streams", scope.table, [scope.column], **parameters)
 
-    def unstored(self) -> Iterator[tuple[str, Hint]]:
-        """The searched column of each row that the table lacks."""
-        tenant, store = self.tenant, self.tenant.store
-        for page in _pages(list(self._tails)):
-            for row in store.streams("streams", tenant=tenant.id, ids=as_json(page)):
-                if row.type != SESSION:
-                    continue
-                first, last = max(self._tails[row.id], row.base + 1), row.tip.version
-                positions = store.query("positions", tenant=tenant.id, stream=row.id, first=first, last=last)
-                for index, event in enumerate(History(tenant, tenant.open(row)).read([(first, last)])):
-                    for value in self.searched.values(event):
-                        yield value, (positions[index][0], row.id, event.version)
+    def unstored(self, sift: Callable[[str], T | None]) -> Iterator[Found[T]]:
+        """What `sift` makes of each text that the table lacks, unless that is None."""
+        sifted = (
+            (kept, stream, event.version)
+            for stream, event in self._events()
+            for text in self.searched.texts(event)
+            if (kept := sift(text)) is not None
+        )
+        for page in _pages(sifted, PAGE_ROWS):
+            events = as_json([(stream, version) for _, stream, version in page])
+            positions = self._tenant.store.query("positions_of", tenant=self._tenant.id, events=events)
+            for (kept, stream, version), (position,) in zip(page, positions, strict=True):
+                yield kept, position, stream, version
+
+    def _streams(self, user: str | None, after: int) -> list[int]:
+        """A user's sessions, or else the streams that have events after a position."""
+        tenant = self._tenant
+        if user is None:
+            return [id for (id,) in tenant.store.query("streams_since", tenant=tenant.id, after=after)]
+        owner = tenant.find(USER, user, "")
+        return [id for (id,) in tenant.store.query("sessions_of", tenant=tenant.id, owner=owner[0].id)] if owner else []
+
+    def _events(self) -> Iterator[tuple[int, Event]]:
+        """The sessions' tails. Many are read in one query, and each must be whole."""
+        tenant = self._tenant
+        for page in _pages(self._tails, _STREAMS_A_PAGE):
+            records = tenant.store.streams("streams", tenant=tenant.id, ids=as_json(page))
+            sessions = [record for record in records if record.type == SESSION]
+            streams = {each.id: tenant.open(each) for each in sessions}
+            spans = [Span(each.id, max(self._tails[each.id], each.base + 1), each.tip.version) for each in sessions]
+            rows = tenant.store.scan(tenant.id, spans)
+            for id, first, last in spans:
+                chain = Chain(streams)
+                for version in range(first, last + 1):
+                    row = next(rows, None)
+                    if row is None or row.originator_version != version or row.originator_id != id:
+                        raise streams[id].tampered("the event is missing", version)
+                    yield id, chain.to_domain_event(row)
 
 
-def _pages(ids: Sequence[int]) -> Iterator[Sequence[int]]:
-    return (ids[start : start + _STREAMS_A_PAGE] for start in range(0, len(ids), _STREAMS_A_PAGE))
+def _pages(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while page := list(islice(remaining, size)):
+        yield page

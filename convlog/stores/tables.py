@@ -3,9 +3,11 @@
 A table is built under a name of its own, and takes the projection's name once it is complete.
 """
 
+import math
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,9 +22,10 @@ FIXED = {
     "_row": "integer",
 }
 STREAM, POSITION = 4, 5  # where those two stand in a row
+FOREVER = 2**63 - 1  # beyond any position
+TIDY_PAUSE_SECONDS = 0.005  # lets a waiting writer in
 
 Values = tuple[Any, ...]
-Hint = tuple[int, int, int]  # the position, stream and version of a row's event
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -32,6 +35,7 @@ class Layout(msgspec.Struct, frozen=True):
     version: int
     columns: dict[str, str]  # the projection's own, each with its type; a passage's goes on with dimensions and model
     indexes: list[list[str]]
+    kinds: list[str] | None = None
 
     @property
     def all_columns(self) -> dict[str, str]:
@@ -43,8 +47,10 @@ class Layout(msgspec.Struct, frozen=True):
         passages = {name: type for name, type in self.columns.items() if type.startswith("passage ")}
         return {vector_of(name): int(type.split()[1]) for name, type in passages.items()}
 
-    def table(self, live: bool) -> str:
-        return self.name if live else f"_{self.name}_v{self.version}"
+    @property
+    def aside(self) -> str:
+        """The table's name while it is being built."""
+        return f"_{self.name}_v{self.version}"
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -56,8 +62,48 @@ class Cursor(msgspec.Struct, frozen=True):
     failure: str | None
 
 
+class Swap(NamedTuple):
+    done: bool
+    obstacle: str | None = None  # what someone must change first. With neither, readers were in the way
+
+
+class Scope(NamedTuple):
+    """The rows of a table that a search may use."""
+
+    table: str
+    column: str
+    tenant: int
+    last: int  # the last position
+    streams: list[int] | None  # None for all of the tenant's,
+    but: list[int]  # except these
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        ids, but = (msgspec.json.encode(streams).decode() for streams in (self.streams, self.but))
+        return {"tenant": self.tenant, "last": self.last, "ids": ids, "but": but}
+
+
+class Match(NamedTuple):
+    """A row that has some of a query's terms."""
+
+    mask: int  # a bit for each of those
+    size: int  # how many terms the row has in all
+    position: int
+    stream: int
+    version: int
+
+
+class Hint(NamedTuple):
+    """An event that a search suggests. The greater one is the better, or else the newer."""
+
+    score: float
+    position: int
+    stream: int
+    version: int
+
+
 class Tables(ABC):
-    """Methods take the name that `Layout.table` gives, and most belong in a transaction."""
+    """Methods take a projection's name or a `Layout.aside`, and most belong in a transaction."""
 
     @abstractmethod
     def qualified(self, table: str) -> str:
@@ -71,46 +117,45 @@ class Tables(ABC):
         """Make the empty table in which this version is built."""
 
     @abstractmethod
-    def publish(self, layout: Layout) -> bool:
-        """Put a built table in the place of the live one, with its grants. False if readers are in the way."""
+    def publish(self, layout: Layout) -> Swap:
+        """Put a built table in the place of the live one, with its grants and the SQL views on it."""
 
     @abstractmethod
     def drop(self, table: str) -> None: ...
 
     @abstractmethod
-    def sweep(self) -> None:
-        """Remove what `publish` and `drop` left to be removed outside their transaction, and complete any index."""
+    def tidy(self) -> bool:
+        """Do a little of what is too slow for one transaction: remove a dropped table, or fill an emptied index.
+
+        False if there was nothing to do.
+        """
 
     @abstractmethod
-    def insert(self, table: str, layout: Layout, rows: Iterable[Values]) -> None:
+    def encode(self, layout: Layout, rows: list[Values]) -> list[Values]:
+        """Turn rows into what `insert` takes and `select` returns."""
+
+    @abstractmethod
+    def insert(self, table: str, layout: Layout, rows: list[Values]) -> None:
         """Each row ends with its `Layout.vectors`."""
 
     @abstractmethod
-    def encoder(self, layout: Layout) -> Callable[[Values], Values]:
-        """Turns a row into what `insert` takes and `select` returns."""
+    def matching(self, scope: Scope, terms: Sequence[str], limit: int, *, every: bool) -> list[tuple[Match, int]]:
+        """Use the full-text index to find a whole tenant's rows that have every term, or any.
 
-    @abstractmethod
-    def matching(
-        self, table: str, column: str, tenant: int, last: int, terms: Sequence[str], every: bool, **scope: Any
-    ) -> list[tuple[int, int, int, int, int, int]]:
-        """Use the full-text index to find rows, up to a position, that have every term or any.
-
-        Each comes as a mask of its terms, how many rows have that mask, its number of words, and its `Hint`.
-        `scope` is `limit`, how many of the shortest to return for each mask, and `but`, streams to leave out.
+        It gives the `limit` shortest for each mask, each with how many rows have that mask.
         """
 
     @abstractmethod
-    def nearest(
-        self, table: str, column: str, vector: Sequence[float], limit: int, ids: str | None, **scope: Any
-    ) -> list[tuple[float, int, int, int]]:
-        """The most similar passages in some streams or in all, each as its similarity and `Hint`. It is exact.
-
-        `scope` is the `tenant`, the `last` position, and `but`, streams to leave out.
-        """
+    def nearest(self, scope: Scope, vector: Sequence[float], limit: int) -> list[Hint]:
+        """The most similar passages. It is exact."""
 
     @abstractmethod
     def execute(self, query: str, table: str, /, columns: Sequence[str] = (), **parameters: Any) -> list[Any]:
         """Run a named query that has `{table}` in it, and perhaps `{columns}`."""
+
+    def sweep(self) -> None:
+        while self.tidy():
+            time.sleep(TIDY_PAUSE_SECONDS)
 
     def purge(self, tenant: int, streams: Sequence[int]) -> None:
         """Delete these streams' rows from every table that exists, whatever the catalogue says."""
@@ -121,18 +166,29 @@ class Tables(ABC):
         return self.execute("table_rows", table, [*layout.all_columns], tenant=tenant, after=after, last=last)
 
 
-def converting(layout: Layout, converters: dict[str, Callable[[Any], Any]]) -> Callable[[Values], Values]:
+def converted(layout: Layout, rows: list[Values], converters: dict[str, Callable[[Any], Any]]) -> list[Values]:
     """Apply to each value that is not null the converter for its column's type, if there is one."""
-    steps = [(index, converters[type]) for index, type in enumerate(layout.all_columns.values()) if type in converters]
+    types = layout.all_columns.values()
+    if not rows or converters.keys().isdisjoint(types):
+        return rows
+    columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+    for index, type in enumerate(types):
+        if convert := converters.get(type):
+            columns[index] = [None if value is None else convert(value) for value in columns[index]]
+    return list(zip(*columns, strict=True))
 
-    def convert(row: Values) -> Values:
-        values = list(row)
-        for index, converter in steps:
-            if values[index] is not None:
-                values[index] = converter(values[index])
-        return tuple(values)
 
-    return convert if steps else tuple
+def packed(layout: Layout, rows: list[Values], pack: Callable[[Sequence[float]], bytes]) -> list[Values]:
+    """Turn the vectors at the end of each row into bytes."""
+    count = len(layout.vectors)
+    if not count:
+        return rows
+    return [(*row[:-count], *(None if vector is None else pack(vector) for vector in row[-count:])) for row in rows]
+
+
+def similarity(one: Sequence[float], other: Sequence[float]) -> float:
+    """The cosine of two vectors of length 1 or 0. Their distance gives it in half the time that a loop takes."""
+    return 1 - math.dist(one, other) ** 2 / 2 if any(one) and any(other) else 0.0
 
 
 def vector_of(column: str) -> str:

@@ -28,7 +28,13 @@ SELECT DISTINCT name FROM convlog.layouts;
 INSERT INTO convlog.layouts (name, version, layout, live) VALUES (:name, :version, :layout, false);
 
 -- name: publish_layout
-UPDATE convlog.layouts SET live = true WHERE name = :name AND version = :version;
+UPDATE convlog.layouts SET live = true, obstacle = NULL WHERE name = :name AND version = :version;
+
+-- name: put_obstacle
+UPDATE convlog.layouts SET obstacle = :obstacle WHERE name = :name AND version = :version;
+
+-- name: obstacle
+SELECT obstacle FROM convlog.layouts WHERE name = :name AND version = :version AND obstacle IS NOT NULL;
 
 -- name: drop_layout
 DELETE FROM convlog.layouts WHERE name = :name AND version = :version;
@@ -37,9 +43,14 @@ DELETE FROM convlog.layouts WHERE name = :name AND version = :version;
 SELECT tenant, position, ready, repaired, failed_position, failure FROM convlog.cursors
 WHERE name = :name AND version = :version;
 
--- name: put_cursor
-INSERT INTO convlog.cursors (name, version, tenant, position, ready) VALUES (:name, :version, :tenant, 0, false)
-ON CONFLICT DO NOTHING;
+-- name: cursors_of
+SELECT tenant, position, ready, repaired, failed_position, failure FROM convlog.cursors
+WHERE name = :name AND version = :version AND tenant convlog.among(:ids);
+
+-- name: put_cursors
+-- Without a WHERE, SQLite would take the ON for a join's.
+INSERT INTO convlog.cursors (name, version, tenant, position, ready)
+SELECT :name, :version, id, 0, false FROM convlog.ids(:ids) WHERE true ON CONFLICT DO NOTHING;
 
 -- name: move_cursor
 UPDATE convlog.cursors

@@ -16,7 +16,7 @@ import convlog
 from benchmarks import large, writers
 from benchmarks.harness import Figure, Place, exchange, ratio
 from convlog.runner import feed
-from convlog.runner.stored import Versions
+from convlog.runner.versions import Versions
 
 _SPAWN = multiprocessing.get_context("spawn")
 
@@ -143,5 +143,5 @@ def _lag(log: convlog.Log) -> float:
     end = feed.ends(tenant.store, [tenant.id])[tenant.id]
     while True:
         time.sleep(0.02)
-        if Versions(tenant.store, "messages").live_cursors()[tenant.id].position >= end.position:
+        if Versions(tenant.store, "messages").cursors(1)[tenant.id].position >= end.position:
             return time.perf_counter() - start

@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import convlog
 from support.intruder import intrude, sqlite_path
@@ -20,6 +21,10 @@ class Said(convlog.Table):
 
     def rows(self, event):
         yield {"text": event.reading.text}
+
+
+class Other(Said):
+    name = "other"
 
 
 class Shouted(Said):
@@ -86,6 +91,21 @@ def tables(url):
 
 def status(log, name="said"):
     return next(found for found in log.status() if found.name == name)
+
+
+@contextmanager
+def queries(log):
+    """The name of each query that a log runs, and how many rows it gave."""
+    store, asked = log._vault.store, []
+    query_with = store.query_with
+
+    def counted(name, *arguments):
+        rows = query_with(name, *arguments)
+        asked.append((name, len(rows)))
+        return rows
+
+    with patch.object(store, "query_with", counted):
+        yield asked
 
 
 def until(condition):

@@ -32,7 +32,7 @@ def giving(columns, *rows, **members):
 
 def test_every_column_type_is_stored_as_itself_or_null(open_log, url):
     names, types, values, on_sqlite = zip(*CASES, strict=True)
-    table = giving(dict(zip(names, types, strict=True)), dict(zip(names, values, strict=True)), {}, indexes=names)
+    table = giving(dict(zip(names, types, strict=True)), dict(zip(names, values, strict=True)), {}, indexes=names[:-2])
     log = open_log(projections=[table])
     talk(log, 1)
     log.catch_up("said")
@@ -93,11 +93,30 @@ def test_a_value_that_does_not_fit_names_its_column_and_event(open_log, type, va
 def test_text_too_long_for_its_index_names_its_event(open_log, url):
     log = open_log(projections=[type("Indexed", (Said,), {"indexes": [("session", "text")]})])
     chance = random.Random(0)
-    log.session("chat").append(say(fits := chance.randbytes(1000).hex()), say(chance.randbytes(2000).hex()))
-    with pytest.raises(convlog.ProjectionError, match=r"version 2.*2,000 bytes"):
+    log.session("chat").append(say(fits := chance.randbytes(1148).hex()), say(chance.randbytes(1149).hex()))
+    with pytest.raises(convlog.ProjectionError, match=r"version 2.*2,300 bytes"):
         log.catch_up("said")
     assert stored(url, "_said_v1") == [fits]
     assert "version 2" in status(log).error
+
+
+def test_long_names_count_towards_an_index(open_log):
+    chance = random.Random(0)
+    name = "".join(chr(chance.randrange(0x20000, 0x2A000)) for _ in range(256))
+    log = open_log(projections=[type("Indexed", (Said,), {"indexes": [("tenant", "session", "text")]})], tenant=name)
+    log.session(name[::-1]).append(say(chance.randbytes(500).hex()))
+    with pytest.raises(convlog.ProjectionError, match=r"version 1.*2,300 bytes"):
+        log.catch_up("said")
+
+
+def test_a_table_at_every_limit_is_stored(open_log, url):
+    names, chance = [f"{'c' * 37}{number:03}" for number in range(200)], random.Random(0)
+    rows = [{name: chance.randbytes(size).hex()[1:] for name in names} for size in (12, 36)] * 30
+    members = {"name": "n" * 40, "version": 2**31 - 1, "indexes": [names[:32]]}
+    log = open_log(projections=[giving(dict.fromkeys(names, str), *rows, **members)])
+    talk(log, 1)
+    log.catch_up("n" * 40)
+    assert stored(url, "n" * 40, names[-1]) == [row[names[-1]] for row in rows]
 
 
 def test_rows_that_returns_a_bare_dict_is_told_to_yield_it(open_log):
@@ -107,15 +126,24 @@ def test_rows_that_returns_a_bare_dict_is_told_to_yield_it(open_log):
         log.catch_up("said")
 
 
-def test_a_misspelt_kind_is_refused_rather_than_matching_nothing(sqlite_url):
-    with pytest.raises(convlog.InvalidInputError, match=r"'message_appended'.*message-appended"):
-        convlog.open(sqlite_url, projections=[type("Typo", (Said,), {"kinds": {"message_appended", "shop.sale"}})])
-
-
 @pytest.mark.parametrize(
-    "members",
-    [{"indexes": None}, {"indexes": "text"}, {"indexes": [()]}, {"indexes": [{"session", "text"}]}, {"version": 2**31}],
+    ("members", "said"),
+    [
+        ({"kinds": {"message_appended", "shop.sale"}}, "'message_appended'.*message-appended"),
+        ({"kinds": {"erased"}}, "'erased'"),
+        ({"version": 2**31}, "version"),
+        ({"columns": {"xmin": float}}, "'xmin' cannot be a column"),
+        ({"columns": {f"c{number}": int for number in range(201)}}, "up to 200"),
+        ({"columns": {"fields": dict}, "indexes": ["fields"]}, "cannot have 'fields'"),
+        *[({"indexes": odd}, "indexes") for odd in (None, "text", [()], [{"session", "text"}], [["text"] * 33])],
+    ],
 )
-def test_a_table_that_no_store_could_create_is_refused_on_opening(sqlite_url, members):
-    with pytest.raises(convlog.InvalidInputError, match=next(iter(members))):
+def test_a_table_that_could_never_work_is_refused_on_opening(sqlite_url, members, said):
+    with pytest.raises(convlog.InvalidInputError, match=said):
         convlog.open(sqlite_url, projections=[type("Odd", (Said,), members)])
+
+
+def test_a_users_fold_whose_kinds_leave_out_facts_is_refused(sqlite_url):
+    members = {"name": "odd", "scope": "user", "kinds": {"message-appended"}, "initial": lambda _: 0}
+    with pytest.raises(convlog.InvalidInputError, match="receives only facts"):
+        convlog.open(sqlite_url, projections=[type("Odd", (convlog.Fold,), members)])

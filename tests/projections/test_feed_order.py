@@ -1,14 +1,14 @@
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import psycopg
 import pytest
-from table_support import Interrupted, Said, following, level, stored, talk
+from table_support import Interrupted, Said, following, level, queries, stored, talk, until
 
 import convlog
-from convlog.runner import feed
+from convlog.runner import feed, follow
 from lib.cluster import Cluster, bin_folder
 from support.intruder import dump, intrude
 from support.samples import say
@@ -59,6 +59,19 @@ def test_the_feed_waits_for_an_earlier_position_that_ends_late(postgres_url, pol
                 assert stored(postgres_url) == first
             level(log)
         assert stored(postgres_url) == [*first, *["early"] * commit, "late"]
+
+
+def test_a_follower_does_not_take_a_store_for_idle_while_an_append_is_under_way(postgres_url, monkeypatch):
+    monkeypatch.setattr(follow, "_IDLE_SECONDS", 10 * PATIENCE)
+    with convlog.open(postgres_url, projections=[Said]) as log, convlog.open(postgres_url) as slow:
+        first = talk(log, 1)
+        log.catch_up("said")
+        with ExitStack() as later, queries(log) as asked:
+            with uncommitted(slow, "slow"):
+                later.enter_context(following(log))
+                until(lambda: [name for name, _ in asked].count("last_position") > 1)
+            level(log)
+    assert stored(postgres_url) == [*first, "slow"]
 
 
 def test_neither_an_idle_transaction_nor_another_tenants_append_holds_the_feed(postgres_url):
@@ -123,10 +136,11 @@ def test_the_feed_gives_one_tenants_events_in_order_and_goes_on_from_a_position(
     assert list(log.feed(2**63 - 1)) == []
 
 
-@pytest.mark.parametrize("options", [{"after": -1}, {"after": "3"}, {"kinds": "started"}, {"limit": -1}])
-def test_the_feed_refuses_bad_arguments_at_once(log, options):
-    with pytest.raises(convlog.InvalidInputError):
-        log.feed(**options)
+def test_the_feed_refuses_bad_arguments_and_kinds_that_it_never_gives_at_once(log):
+    kinds = [{"kinds": kinds} for kinds in ("started", {"message_appended"}, {"erased"})]
+    for options in [{"after": -1}, {"after": "3"}, {"limit": -1}, *kinds]:
+        with pytest.raises(convlog.InvalidInputError, match=min(options)):
+            log.feed(**options)
 
 
 def test_an_erasure_during_a_read_of_the_feed_is_not_taken_for_tampering(log, open_log):

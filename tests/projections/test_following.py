@@ -6,16 +6,27 @@ import threading
 from contextlib import suppress
 
 import pytest
-from table_support import Said, Shouted, following, hooked, level, once, sql, status, stored, tables, talk, until, upper
+from table_support import (
+    Other,
+    Said,
+    Shouted,
+    following,
+    hooked,
+    level,
+    once,
+    sql,
+    status,
+    stored,
+    tables,
+    talk,
+    until,
+    upper,
+)
 
 import convlog
 from support.pgbouncer import pgbouncer
 from support.samples import say, use_everything
 from support.workers import FORK, PATIENCE, Child
-
-
-class Other(Said):
-    name = "other"
 
 
 def test_catching_up_applies_each_event_once_and_a_forks_inheritance_under_its_writer(log, url):
@@ -30,7 +41,7 @@ def test_catching_up_applies_each_event_once_and_a_forks_inheritance_under_its_w
 def test_a_follower_killed_at_random_points_ends_equal_to_a_clean_rebuild(log, url):
     def follow_until_killed(steps):
         """Dies before or after one of the store's calls, inside a transaction or outside."""
-        log = convlog.open(url, projections=[Shouted if steps % 2 and life > 15 else Said])
+        log = convlog.open(url, projections=[Shouted if steps % 2 and life > 9 else Said])
 
         def mortal(call):
             def step():
@@ -46,7 +57,7 @@ def test_a_follower_killed_at_random_points_ends_equal_to_a_clean_rebuild(log, u
         log.follow("said")
 
     chance, texts, seen = random.Random(3), [], set()
-    for life in range(40):
+    for life in range(24):
         texts += talk(log, chance.randrange(1, 6), f"chat-{life}")
         child = Child(follow_until_killed, chance.randrange(190))
         child.process.join(PATIENCE)

@@ -1,3 +1,4 @@
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,12 +19,12 @@ from table_support import (
     stored,
     tables,
     talk,
+    until,
     upper,
 )
 
 import convlog
 from convlog.runner import follow
-from support.intruder import sqlite_path
 from support.workers import PATIENCE
 
 on_postgres = pytest.mark.parametrize("url", ["postgres"], indirect=True)
@@ -102,19 +103,57 @@ def test_a_long_reader_delays_the_swap_and_blocks_no_writer_or_other_reader(log,
     assert stored(url) == upper(texts)
 
 
-def test_a_sql_view_on_the_table_is_never_lost(new, url, texts):
-    sql(url, "CREATE VIEW mine AS SELECT text FROM {} ORDER BY _position")
-    if sqlite_path(url):
+def test_sql_views_on_the_table_move_to_its_new_version(new, url, texts):
+    sql(url, 'CREATE VIEW "my view" AS SELECT text FROM {} ORDER BY _position')
+    sql(url, 'CREATE VIEW above AS SELECT * FROM "my view"')
+    new.rebuild("said")
+    assert sql(url, "SELECT * FROM above") == [(text,) for text in upper(texts)]
+    assert tables(url) == ["said"]
+
+
+@on_postgres
+def test_a_view_that_moves_keeps_its_grants_and_options(new, url, texts):
+    sql(url, "CREATE VIEW mine WITH (security_barrier, security_invoker) AS SELECT text FROM {}")
+    sql(url, "GRANT SELECT ON mine TO PUBLIC")
+    described = "SELECT relacl::text, reloptions FROM pg_class WHERE relname = 'mine'"
+    before = sql(url, described)
+    new.rebuild("said")
+    assert sql(url, described) == before
+
+
+@on_postgres
+@pytest.mark.parametrize(
+    ("kind", "statements"),
+    [
+        ("VIEW", ["ALTER TABLE {} ADD gone text", "CREATE VIEW mine AS SELECT text, gone FROM {}"]),
+        ("VIEW", ["CREATE VIEW mine AS SELECT text FROM {}", "ALTER VIEW mine OWNER TO pg_read_all_data"]),
+        ("MATERIALIZED VIEW", ["CREATE MATERIALIZED VIEW mine AS SELECT text FROM {}"]),
+    ],
+    ids=["lost column", "another role's", "materialized"],
+)
+def test_a_view_that_cannot_move_stops_the_swap_and_status_says_what_to_do(log, new, url, texts, kind, statements):
+    for statement in statements:
+        sql(url, statement)
+    advice = r"version 2 .* cannot be swapped in: .*view \S*mine .*try again, and then create it again"
+    with following(new):
+        until(lambda: status(log).error)
+    assert re.search(advice, status(log).error)
+    assert "_replaced" not in status(log).error
+    with pytest.raises(convlog.UnavailableError, match=advice):
         new.rebuild("said")
-        texts = upper(texts)
-    else:
-        for act in (new.rebuild, new.drop_table):
-            with pytest.raises(convlog.UnavailableError, match=r"mine depends on table.*create it again"):
-                act("said")
-    assert sql(url, "SELECT * FROM mine") == [(text,) for text in texts]
-    sql(url, "DROP VIEW mine")
+    with pytest.raises(convlog.UnavailableError, match=r"mine depends on table convlog_views\.said"):
+        new.drop_table("said")
+    assert sql(url, "SELECT text FROM mine") == [(text,) for text in texts]
+    sql(url, f"DROP {kind} mine")
     assert new.catch_up("said").events == 0
-    assert stored(url) == upper(texts)
+    assert (stored(url), status(log).error) == (upper(texts), None)
+
+
+def test_an_abandoned_version_is_dropped_alone(log, new, url, texts):
+    with pytest.raises(Interrupted):
+        new.rebuild("said", progress=interrupt)
+    assert [log.drop_table("said", version=version) for version in (3, 2, 2)] == [False, True, False]
+    assert (stored(url), tables(url), status(log).building, status(log).lag) == (texts, ["said"], None, 0)
 
 
 @pytest.mark.parametrize("table", [Said, Shouted], ids=["same version", "new version"])
@@ -179,8 +218,8 @@ def test_a_new_version_waits_for_every_tenant_that_the_old_one_has(log, new, url
     assert (stored(url), stored(url, tenant="b")) == (upper(texts), upper(theirs))
 
 
-@pytest.mark.parametrize("changed", [{"columns": Shouted.columns}, {"indexes": ["text"]}], ids=["columns", "indexes"])
-def test_other_columns_or_indexes_under_the_same_version_are_refused(open_log, url, texts, changed):
+@pytest.mark.parametrize("changed", [{"columns": Shouted.columns}, {"indexes": ["text"]}, {"kinds": None}], ids=min)
+def test_other_columns_indexes_or_kinds_under_the_same_version_are_refused(open_log, url, texts, changed):
     with pytest.raises(convlog.InvalidInputError, match=f"{next(iter(changed))}.*raise its version"):
         open_log(projections=[type("Forgot", (Said,), changed)]).catch_up("said")
     assert stored(url) == texts

@@ -1,6 +1,7 @@
 import pytest
 from table_support import (
     Interrupted,
+    Other,
     Said,
     Shouted,
     following,
@@ -17,10 +18,6 @@ from table_support import (
 import convlog
 from support.intruder import dump, shows
 from support.samples import say
-
-
-class Other(Said):
-    name = "other"
 
 
 class Facts(convlog.Table):

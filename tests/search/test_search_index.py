@@ -1,5 +1,7 @@
 """The stored table is only a hint, keeps no erased word, and keeps a search cheap."""
 
+import threading
+
 import pytest
 from search_support import analyse, everything, say, table, texts
 
@@ -111,12 +113,16 @@ def test_a_rebuild_a_new_version_and_a_vacuum_keep_the_results(filled, open_log,
 
 
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
-def test_catching_up_refills_the_index_that_an_erasure_emptied(filled, url):
+@pytest.mark.parametrize("following", [False, True])
+def test_catching_up_or_following_refills_the_index_that_an_erasure_emptied(filled, url, monkeypatch, following):
+    stop, tidy = threading.Event(), filled._vault.store.tables.tidy
+    monkeypatch.setattr(filled._vault.store.tables, "tidy", lambda: tidy() or stop.set())
+    monkeypatch.setattr("convlog.stores.sqlite.fulltext._STEP_ROWS", 15)
     filled.erase(user="alice")
     with intrude(url, triggers=True) as sql:
         [index] = [name for name in sql.tables() if name.endswith("_docsize")]
         assert len(sql.rows(index)) == 0
-        filled.catch_up("search")
+        filled.follow("search", stop=stop) if following else filled.catch_up("search")
         assert len(sql.rows(index)) == 40
 
 
@@ -177,6 +183,25 @@ def test_an_indexed_search_opens_only_its_hits_and_one_users_reads_only_their_ro
     rows.clear()
     assert len(filled.search(SECRET, limit=2)) == 2
     assert len(rows) < 30
+
+
+def test_a_search_with_no_index_reads_many_sessions_in_a_query(log, monkeypatch):
+    for number in range(30):
+        log.session(user="alice").append(say(f"walnut {number}"))
+    store, names = log._vault.store, []
+    query = store.query_with
+    monkeypatch.setattr(store, "query_with", lambda name, *rest: names.append(name) or query(name, *rest))
+    assert texts(log.search("walnut", limit=1) + log.search("walnut", user="alice", limit=1)) == ["walnut 29"] * 2
+    assert len(names) < 30
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_search_with_no_index_does_not_pass_over_a_missing_event(log, open_log, url, version):
+    log.session("a").append(say("one", "two", "three"))
+    with intrude(url) as sql:
+        sql.sql("DELETE FROM events WHERE version = ?", version)
+    with pytest.raises(convlog.TamperedError, match=f"session 'a', version {version}"):
+        open_log().search("absent")
 
 
 def test_any_table_can_have_a_column_of_words(open_log, url):

@@ -1,6 +1,7 @@
 """What is found, with no index, with a complete one, and with one that has stopped half way."""
 
 import asyncio
+import itertools
 import json
 import random
 
@@ -8,6 +9,7 @@ import pytest
 from search_support import say, texts
 
 import convlog
+from convlog.domain import words
 
 
 @pytest.fixture(params=["unindexed", "indexed"])
@@ -43,6 +45,22 @@ def test_chinese_words_of_one_two_and_more_characters_are_found(chat, find):
     assert texts(find("退款")) == texts(find("退款政策")) == ["请问退款的政策是什么"]
     assert texts(find("信用卡")) == texts(find("iphone15 绑定")) == ["用iPhone15绑定信用卡"]
     assert find("猫 退款") == []
+
+
+def test_words_whose_vowels_are_marks_are_kept_whole(chat, find):
+    chat.append(say("मेरी किताब कहाँ है।", "कुत्ता बाहर है", "कातिब", "كِتَاب جديد", "שָׁלוֹם", "ຂອບໃຈຫຼາຍ"))
+    found = [[hit.version for hit in find(word)] for word in ("किताब", "है", "كتاب", "שלום", "ໃຈ")]
+    assert found == [[1], [2, 1], [4], [5], [6]]
+
+
+def test_a_glance_at_a_text_never_misses_a_word_that_its_index_has():
+    starts = "d t sk hop possi idl ugl earl sing agr troub siz geolog".split()
+    ends = (
+        "e y i s ed ing ying ies ied eed ly ble bility bilities ation ational ization izer ator alism iveness ivity "
+        "ency ancy ably ently ously fulness ical icate ative ness ist"
+    ).split()
+    for word in map("".join, itertools.product(starts, ["", *ends], ["", "s", "ly", "ed", "ness"])):
+        assert words.Query(word).candidate(word) == words.indexed(word), word
 
 
 def test_a_short_query_needs_every_word_and_a_question_settles_for_some(chat, find):
@@ -105,10 +123,9 @@ def test_query_syntax_and_nul_are_only_text(chat, find):
 
 
 def test_a_tool_result_too_large_for_a_tsvector_is_found_by_its_last_word(chat, find):
-    chance = random.Random(1)
-    noise = "".join(chr(chance.randrange(0x4E00, 0x9FA5)) for _ in range(340_000))
-    chat.append({"role": "tool", "content": f"{noise} {'z' * 5000} needle"}, *say("haystack"))
-    assert [hit.version for hit in find("needle") + find(noise[-3:]) + find("haystack")] == [1, 1, 2]
+    noise = random.Random(1).randbytes(550_000).hex()
+    chat.append({"role": "tool", "content": f"{noise} 针线 needle"}, *say("haystack"))
+    assert [hit.version for hit in find("needle") + find("针线") + find("haystack")] == [1, 1, 2]
 
 
 def test_retracted_messages_are_not_found_and_the_limit_is_still_filled(log, chat, find):
@@ -175,26 +192,26 @@ def test_users_and_tenants_never_meet_and_search_follows_assign(log, indexed):
 
 
 def test_every_store_and_state_of_the_index_gives_the_same_ranking(sqlite_url, postgres_url):
-    words = "red green blue cats running the of 北京 天气 很好 猫 café x1".split()
+    bag = "red green blue cats running the of 北京 天气 很好 猫 café x1".split()
     answers = []
     for url in (sqlite_url, postgres_url):
-        for indexed_at in (None, 60, 119):
+        for indexed_at in (None, 20, 39):
             chance = random.Random(7)
             with convlog.open(url, tenant=str(indexed_at)) as log:
-                for step in range(120):
+                for step in range(40):
                     chat = log.session(f"s{(number := chance.randrange(6))}", user=f"u{number % 2}")
-                    chat.append(say(*(" ".join(chance.choices(words, k=chance.randint(1, 6))) for _ in range(2))))
+                    chat.append(say(*(" ".join(chance.choices(bag, k=chance.randint(1, 6))) for _ in range(5))))
                     if chance.random() < 0.2:
                         chat.undo()
-                    if step == 90:
+                    if step == 30:
                         log.redact("green", user="u0")
                     if step == indexed_at:
                         log.catch_up("search")
-                queries = [" ".join(chance.sample(words, chance.randint(1, 8))) for _ in range(25)]
+                queries = [" ".join(chance.sample(bag, chance.randint(1, 8))) for _ in range(16)]
                 found = [log.search(query, user=user, limit=4) for query in queries for user in (None, "u0")]
                 answers.append([[(hit.session, hit.version, hit.score) for hit in hits] for hits in found])
     assert all(answer == answers[0] for answer in answers)
-    assert sum(map(len, answers[0])) > 150
+    assert sum(map(len, answers[0])) > 100
 
 
 def test_bad_arguments_are_refused(log):

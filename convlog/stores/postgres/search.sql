@@ -1,3 +1,9 @@
+-- name: positions_of
+SELECT (
+    SELECT position FROM convlog.events
+    WHERE tenant = :tenant AND stream = (pair -> 0)::bigint AND version = (pair -> 1)::integer
+) FROM jsonb_array_elements(:events) WITH ORDINALITY AS listed(pair, place) ORDER BY place;
+
 -- name: matching
 WITH terms AS MATERIALIZED (
     SELECT 1::bigint << (place::integer - 1) AS bit, ' ' || term || ' ' AS needle
@@ -9,7 +15,7 @@ WITH terms AS MATERIALIZED (
     WHERE convlog_views.lexemes(t.{columns}) @@ :query::text::tsquery
       AND _tenant = :tenant AND _position + 0 <= :last AND _stream NOT IN (SELECT id FROM convlog.ids(:but))
 )
-SELECT mask, total, size, _position, _stream, version FROM (
+SELECT total, mask, size, _position, _stream, version FROM (
     SELECT *, count(*) OVER (PARTITION BY mask) AS total,
            row_number() OVER (PARTITION BY mask ORDER BY size, _position DESC) AS place
     FROM found WHERE mask > 0 AND (NOT :every OR mask = (SELECT bit_or(bit) FROM terms))

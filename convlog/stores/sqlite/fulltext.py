@@ -5,12 +5,9 @@ transaction, and it is filled again a little at a time.
 """
 
 import secrets
-import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from convlog.errors import UnavailableError
-from convlog.stores.contract import as_json
 from convlog.stores.tables import quoted
 
 if TYPE_CHECKING:
@@ -35,25 +32,23 @@ class FullText:
             if owner == table:
                 self._fill(table, index, added + _STEP_ROWS)
 
-    def tidy(self) -> None:
-        """Fill each index, and drop those whose table is gone."""
-        for index, _ in self._indexes():
-            while self._tidy_a_little(index):
-                time.sleep(0.005)  # lets a waiting writer in
+    def tidy(self) -> bool:
+        """Drop an index whose table is gone, or fill one a little. False if none needs it."""
+        if not self._indexes():
+            return False
+        with self._store.transaction():
+            for index, table in self._indexes():
+                if table is None:
+                    self._run("drop_word_index", "", index)
+                if table is None or self._fill(table, index, _STEP_ROWS):
+                    return True
+        return False
 
-    def matching(self, table: str, column: str, terms: Sequence[str], every: bool, **scope: Any) -> list[Any]:
-        query = (" AND " if every else " OR ").join(f'"{term}"' for term in terms)  # a term holds no punctuation
+    def matching(self, table: str, column: str, parameters: dict[str, Any]) -> list[Any]:
         for index, owner in self._indexes():
             if owner == table and _column(index) == column:
-                return self._run("matching", table, index, terms=as_json(terms), query=query, every=every, **scope)
+                return self._run("matching", table, index, **parameters)
         raise UnavailableError(f"the full-text index of {table} is gone; drop the table, and store it again")
-
-    def _tidy_a_little(self, index: str) -> bool:
-        with self._store.transaction():
-            if table := dict(self._indexes()).get(index):
-                return self._fill(table, index, _STEP_ROWS)
-            self._run("drop_word_index", "", index)
-            return False
 
     def _fill(self, table: str, index: str, rows: int) -> bool:
         """True if there may be more to do."""

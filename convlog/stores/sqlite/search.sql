@@ -1,3 +1,9 @@
+-- name: positions_of
+SELECT (
+    SELECT position FROM events INDEXED BY events_by_version
+    WHERE tenant = :tenant AND stream = json_extract(pair.value, '$[0]') AND version = json_extract(pair.value, '$[1]')
+) FROM json_each(:events) pair ORDER BY pair.key;
+
 -- name: create_word_index
 -- The terms are already made, and the `ascii` tokenizer splits them only at the spaces.
 CREATE VIRTUAL TABLE {index} USING fts5(words, content = '', detail = none, tokenize = ascii);
@@ -36,7 +42,7 @@ candidates(id) AS (
     SELECT mask, count(*) AS total FROM found
     WHERE mask > 0 AND (NOT :every OR mask = (SELECT sum(bit) FROM terms)) GROUP BY mask
 )
-SELECT mask, total, size, _position, _stream, version FROM (
+SELECT total, mask, size, _position, _stream, version FROM (
     SELECT *, row_number() OVER (PARTITION BY mask ORDER BY size, _position DESC) AS place FROM found WHERE mask > 0
 ) JOIN counts USING (mask) WHERE place <= :limit;
 

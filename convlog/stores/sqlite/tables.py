@@ -3,15 +3,27 @@
 import heapq
 import secrets
 import struct
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date
-from operator import mul
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from convlog.stores.contract import as_json
 from convlog.stores.sqlite.fulltext import FullText
-from convlog.stores.tables import Layout, Tables, Values, converting, quoted, vector_of
+from convlog.stores.tables import (
+    Hint,
+    Layout,
+    Match,
+    Scope,
+    Swap,
+    Tables,
+    Values,
+    converted,
+    packed,
+    quoted,
+    similarity,
+    vector_of,
+)
 
 if TYPE_CHECKING:
     from convlog.stores.sqlite import SQLiteStore
@@ -25,10 +37,11 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "decimal": str,
 }
 _VECTORS_A_PAGE = 500
+_ROWS_A_STATEMENT = 50  # a third quicker than one at a time, and within 32,766 parameters for the widest table
 
 
-def _packed(vector: Sequence[float] | None) -> bytes | None:
-    return None if vector is None else struct.pack(f"<{len(vector)}f", *vector)
+def _pack(vector: Sequence[float]) -> bytes:
+    return struct.pack(f"<{len(vector)}f", *vector)
 
 
 class SQLiteTables(Tables):
@@ -42,7 +55,7 @@ class SQLiteTables(Tables):
         return bool(self._store.query("tables", pattern=_PREFIX + table))
 
     def create(self, layout: Layout) -> None:
-        table = self._name(layout.table(live=False))
+        table = self._name(layout.aside)
         types = layout.all_columns | dict.fromkeys(layout.vectors, "bytes")
         columns = ", ".join(f"{quoted(name)} {_TYPES.get(type, 'TEXT')}" for name, type in types.items())
         words = [name for name, type in types.items() if type == "words"]
@@ -50,74 +63,72 @@ class SQLiteTables(Tables):
         with self._store.transaction() as connection:
             connection.execute(f"CREATE TABLE {table} ({columns}, {key} (_tenant, _position, _row))")
             for column in words:
-                self._fulltext.create(self.qualified(layout.table(live=False)), column)
+                self._fulltext.create(self.qualified(layout.aside), column)
             for index in [["_stream"], *layout.indexes]:  # an index keeps its name when its table is renamed
                 name = f"index_{layout.name}_{secrets.token_hex(4)}"
                 connection.execute(f"CREATE INDEX {name} ON {table} ({', '.join(map(quoted, index))})")
 
-    def publish(self, layout: Layout) -> bool:
+    def publish(self, layout: Layout) -> Swap:
         self.drop(layout.name)
-        self._rename(layout.table(live=False), layout.name)
-        return True
+        self._rename(layout.aside, layout.name)
+        return Swap(True)
 
     def drop(self, table: str) -> None:
-        """Dropping a large table would hold the write lock for long, so it is put aside for `sweep`."""
+        """Dropping a large table would hold the write lock for long, so it is put aside for `tidy`."""
         if self.exists(table):
             self._rename(table, _DROPPED + secrets.token_hex(8))
 
-    def sweep(self) -> None:
+    def tidy(self) -> bool:
         for (name,) in self._store.query("tables", pattern=f"{_PREFIX}{_DROPPED}*"):
             table = name.removeprefix(_PREFIX)
-            while True:
-                with self._store.transaction() as connection:
-                    if not (self.exists(table) and self.execute("shrink_table", table)):
-                        connection.execute(f"DROP TABLE IF EXISTS {quoted(name)}")
-                        break
-                time.sleep(0.005)  # lets a waiting writer in
-        self._fulltext.tidy()
+            with self._store.transaction() as connection:
+                if self.exists(table) and not self.execute("shrink_table", table):
+                    connection.execute(f"DROP TABLE {quoted(name)}")
+            return True
+        return self._fulltext.tidy()
 
-    def insert(self, table: str, layout: Layout, rows: Iterable[Values]) -> None:
-        columns, count = [*layout.all_columns, *layout.vectors], len(layout.vectors)
-        if count:
-            rows = [(*row[:-count], *map(_packed, row[-count:])) for row in rows]
-        names, marks = ", ".join(map(quoted, columns)), ", ".join("?" * len(columns))
+    def encode(self, layout: Layout, rows: list[Values]) -> list[Values]:
+        return converted(layout, rows, _CONVERTERS)
+
+    def insert(self, table: str, layout: Layout, rows: list[Values]) -> None:
+        columns, rows = [*layout.all_columns, *layout.vectors], packed(layout, rows, _pack)
+        insert = f"INSERT INTO {self._name(table)} ({', '.join(map(quoted, columns))}) VALUES "
+        marks = f"({', '.join('?' * len(columns))})"
+        grouped = len(rows) - len(rows) % _ROWS_A_STATEMENT
+        groups = ([*chain(*rows[start : start + _ROWS_A_STATEMENT])] for start in range(0, grouped, _ROWS_A_STATEMENT))
         with self._store.transaction() as connection:
-            added = connection.executemany(f"INSERT INTO {self._name(table)} ({names}) VALUES ({marks})", rows)
+            connection.executemany(insert + ", ".join([marks] * _ROWS_A_STATEMENT), groups)
+            connection.executemany(insert + marks, rows[grouped:])
             if "words" in layout.columns.values():
-                self._fulltext.extend(self.qualified(table), added.rowcount)
+                self._fulltext.extend(self.qualified(table), len(rows))
 
-    def encoder(self, layout: Layout) -> Callable[[Values], Values]:
-        return converting(layout, _CONVERTERS)
+    def matching(self, scope: Scope, terms: Sequence[str], limit: int, *, every: bool) -> list[tuple[Match, int]]:
+        query = (" AND " if every else " OR ").join(f'"{term}"' for term in terms)  # a term holds no punctuation
+        wanted = {"terms": as_json(terms), "query": query, "every": every, "limit": limit}
+        rows = self._fulltext.matching(self.qualified(scope.table), scope.column, scope.parameters | wanted)
+        return [(Match(*match), total) for total, *match in rows]
 
-    def matching(
-        self, table: str, column: str, tenant: int, last: int, terms: Sequence[str], every: bool, **scope: Any
-    ) -> list[tuple[int, int, int, int, int, int]]:
-        return self._fulltext.matching(self.qualified(table), column, terms, every, tenant=tenant, last=last, **scope)
+    def nearest(self, scope: Scope, vector: Sequence[float], limit: int) -> list[Hint]:
+        query, column = "row_keys" if scope.streams is None else "row_keys_in_streams", vector_of(scope.column)
+        keys = self.execute(query, scope.table, **scope.parameters)
+        unpack, wanted = struct.Struct(f"<{len(vector)}f").unpack, tuple(vector)
 
-    def nearest(
-        self, table: str, column: str, vector: Sequence[float], limit: int, ids: str | None, **scope: Any
-    ) -> list[tuple[float, int, int, int]]:
-        keys = self.execute("row_keys" if ids is None else "row_keys_in_streams", table, ids=ids, **scope)
-        unpack, wanted = struct.Struct(f"<{len(vector)}f").unpack, list(vector)
-
-        def scored() -> Iterator[tuple[float, int, int, int]]:
+        def hints() -> Iterator[Hint]:
             for start in range(0, len(keys), _VECTORS_A_PAGE):
                 page = as_json(keys[start : start + _VECTORS_A_PAGE])
-                rows = self.execute("vectors", table, [vector_of(column)], keys=page, **scope)
-                for packed, position, stream, version in rows:
-                    yield sum(map(mul, wanted, unpack(packed))), position, stream, version
+                for stored, *place in self.execute("vectors", scope.table, [column], keys=page, tenant=scope.tenant):
+                    yield Hint(similarity(wanted, unpack(stored)), *place)
 
-        return heapq.nlargest(limit, scored())
+        return heapq.nlargest(limit, hints())
 
     def execute(self, query: str, table: str, /, columns: Sequence[str] = (), **parameters: Any) -> list[Any]:
         names = {"table": self._name(table), "columns": ", ".join(map(quoted, columns))}
         return self._store.query_with(query, names, parameters)
 
     def _rename(self, table: str, name: str) -> None:
+        """With the pragma, a user's SQL view keeps to the name, and does not follow the table."""
         with self._store.transaction() as connection:
-            connection.execute(
-                "PRAGMA legacy_alter_table = ON"
-            )  # a user's SQL view must keep to the name, not follow it
+            connection.execute("PRAGMA legacy_alter_table = ON")
             connection.execute(f"ALTER TABLE {self._name(table)} RENAME TO {self._name(name)}")
 
     def _name(self, table: str) -> str:

@@ -6,6 +6,7 @@ CREATE TABLE convlog.layouts (
     version integer NOT NULL,
     layout text NOT NULL,
     live boolean NOT NULL,
+    obstacle text,  -- what last kept it from being swapped in
     PRIMARY KEY (name, version)
 );
 
@@ -41,6 +42,12 @@ BEGIN
         EXIT WHEN _budget <= 0;
     END LOOP;
 END $$;
+
+-- The last position that was taken, whether or not it has committed.
+CREATE FUNCTION convlog.last_position() RETURNS bigint
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN is_called THEN last_value ELSE 0 END FROM convlog.positions
+$$;
 
 -- Erasure and redaction update this row first, so they wait for rows that are being stored, and then delete them.
 CREATE FUNCTION convlog.share_tenant(_tenant bigint) RETURNS integer
@@ -101,25 +108,52 @@ BEGIN
     END LOOP;
 END $$;
 
--- A SQL view is someone's work, so it is never dropped with its table.
-CREATE FUNCTION convlog.drop_unless_used(_table text) RETURNS void LANGUAGE plpgsql AS $$
+-- A SQL view is someone's work, so it is never dropped with its table. `_name` is what its users know the table as.
+CREATE FUNCTION convlog.drop_unless_used(_table text, _name text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _users text;
 BEGIN
     EXECUTE format('DROP TABLE IF EXISTS convlog_views.%I', _table);
 EXCEPTION WHEN dependent_objects_still_exist THEN
     GET STACKED DIAGNOSTICS _users = PG_EXCEPTION_DETAIL;
-    RAISE EXCEPTION '%, so the table stays as it is; drop what depends on it, try again, and then create it again',
-        replace(_users, E'\n', ', ');
+    RAISE EXCEPTION '%; drop what depends on it, try again, and then create it again',
+        replace(replace(_users, E'\n', ', '), 'convlog_views.' || _table, 'convlog_views.' || _name);
 END $$;
 
--- A waiting lock holds up every reader behind it, so this gives way quickly, and the caller tries again.
-CREATE FUNCTION convlog.publish_table(_table text, _name text) RETURNS boolean
+-- For each SQL view on a table, the statement that makes it again from its names. Only the views of the table's owner
+-- are listed, since reading another role's SQL with the owner's rights could run that role's code.
+CREATE FUNCTION convlog.views_on(_table regclass) RETURNS jsonb LANGUAGE sql AS $$
+    SELECT jsonb_object_agg(v.oid::regclass::text, format(
+        'CREATE OR REPLACE VIEW %s %s AS %s',
+        v.oid::regclass, 'WITH (' || array_to_string(v.reloptions, ', ') || ')', pg_get_viewdef(v.oid)
+    ))
+    FROM pg_class v WHERE v.relkind = 'v' AND v.relowner = (SELECT relowner FROM pg_class WHERE oid = _table) AND v.oid IN (
+        SELECT r.ev_class FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid
+        WHERE d.classid = 'pg_rewrite'::regclass AND d.refclassid = 'pg_class'::regclass AND d.refobjid = _table
+    )
+$$;
+
+-- A view that is replaced keeps its grants, and the views on it.
+CREATE FUNCTION convlog.replace_views(_views jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _view record;
+BEGIN
+    FOR _view IN SELECT * FROM jsonb_each_text(_views) LOOP
+        EXECUTE _view.value;
+    END LOOP;
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR feature_not_supported THEN
+    RAISE EXCEPTION 'view % cannot move to it (%); drop the view, try again, and then create it again', _view.key, SQLERRM;
+END $$;
+
+-- Returns 'done', 'busy', or what someone must change first. A waiting lock holds up every reader behind it, so this
+-- gives way quickly, and the caller tries again.
+CREATE FUNCTION convlog.publish_table(_table text, _name text) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '100ms' AS $$
 DECLARE
     _old regclass := to_regclass(format('convlog_views.%I', _name));
     _new regclass := format('convlog_views.%I', _table);
     _grant record;
+    _views jsonb;
 BEGIN
     IF EXISTS (SELECT FROM pg_class WHERE oid = _old AND relrowsecurity) THEN
         RAISE EXCEPTION 'table % has row security, which its new version % would lack; give that its policies and grants, DROP TABLE the old one, and try again',
@@ -135,17 +169,22 @@ BEGIN
                        CASE _grant.grantee WHEN 0 THEN 'PUBLIC' ELSE _grant.grantee::regrole::text END,
                        CASE WHEN _grant.is_grantable THEN 'WITH GRANT OPTION' END);
     END LOOP;
-    PERFORM convlog.drop_unless_used(_name);
+    _views := convlog.views_on(_old);
+    PERFORM convlog.replace_views(_views);  -- changes nothing, but locks the views before the table, as their readers do
+    EXECUTE format('ALTER TABLE IF EXISTS convlog_views.%I RENAME TO _replaced', _name);
     EXECUTE format('ALTER TABLE %s RENAME TO %I', _new, _name);
-    RETURN true;
-EXCEPTION WHEN lock_not_available THEN
-    RETURN false;
+    PERFORM convlog.replace_views(_views);
+    PERFORM convlog.drop_unless_used('_replaced', _name);
+    RETURN 'done';
+EXCEPTION
+    WHEN lock_not_available THEN RETURN 'busy';
+    WHEN raise_exception THEN RETURN SQLERRM;
 END $$;
 
 CREATE FUNCTION convlog.drop_table(_table text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' AS $$
 BEGIN
-    PERFORM convlog.drop_unless_used(_table);
+    PERFORM convlog.drop_unless_used(_table, _table);
 END $$;
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA convlog FROM PUBLIC;

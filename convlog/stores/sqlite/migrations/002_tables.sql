@@ -3,6 +3,7 @@ CREATE TABLE layouts (
     version INTEGER NOT NULL,
     layout TEXT NOT NULL,
     live INTEGER NOT NULL,
+    obstacle TEXT,
     PRIMARY KEY (name, version)
 ) STRICT, WITHOUT ROWID;
 

@@ -1,0 +1,2 @@
+-- name: last_position
+SELECT convlog.last_position();

@@ -1,0 +1,2 @@
+-- name: last_position
+SELECT coalesce(max(position), 0) FROM events;
