@@ -24,7 +24,7 @@ _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[\w{_INDIC}]{{1,{_MAX_WORD}}}")
 _PUNCTUATION_TO_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _IGNORED = re.compile(f"[{_ACCENTS}\u00ad\u200b-\u200d]|['’]s\\b")  # also invisible joiners and the possessive
-_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\[nrtbf"\\/])++')
+_STRAY_BACKSLASH = re.compile(r'\\(?!u[0-9a-fA-F]{4}|[nrtbf"/])')
 _COMMON = (
     "a about am an and any are as at be been but by can could d did didn do does doesn don for from had has have he "
     "her him his how i if in is it its ll m me my of on or our re s she should so some t that the their them then "
@@ -83,7 +83,7 @@ class Query:
 def _indexed(folded: str) -> str:
     unspaced: list[str] = []
     if not folded.isascii():
-        for run in _RUN.findall(folded):
+        for run in dict.fromkeys(_RUN.findall(folded)):
             unspaced += [*run, *_pairs(run)]
         folded = _RUN.sub(" ", folded) if unspaced else folded
     return f" {' '.join(dict.fromkeys(_stems(folded) + unspaced))} "
@@ -123,4 +123,6 @@ def _unescaped(text: str) -> str:
     """Tools speak JSON, in which a line break sticks to the next word, and Chinese may be all escapes."""
     if "\\" not in text or not text.lstrip().startswith(("{", "[", '"')):
         return text
-    return values.mend(_JSON_ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), text))
+    text = _STRAY_BACKSLASH.sub(r"\\u005c", text.replace("\\\\", "\\u005c"))
+    inside_quotes = text.replace('\\"', '"').replace('"', '\\"')  # read as one JSON string, it need not be valid JSON
+    return values.mend(json.loads(f'"{inside_quotes}"', strict=False))

@@ -101,6 +101,12 @@ def test_every_dialect_and_escaped_tool_traffic_is_searched(chat, find):
     assert found == [[1], [1], [2], [3]]
 
 
+def test_escapes_are_read_even_in_json_that_is_cut_short_or_invalid():
+    content = r'''{"a": "x\ny \"q\" c:\\new \/ \u5317\ud83d\ude00 \d", "b": "\u53''' + "\n\0\\"
+    read = '{"a": "x\ny "q" c:\\new / 北😀 \\d", "b": "\\u53\n\0\\'
+    assert convlog.message_text({"role": "tool", "content": content}) == read
+
+
 def test_query_syntax_and_nul_are_only_text(chat, find):
     chat.append(say("cats\0and dogs", "near not or", "words"))
     for query in [

@@ -27,10 +27,10 @@ class FullText:
             self._run(query, table, index)
 
     def extend(self, table: str, added: int) -> None:
-        """Index as many rows as were just added, and some more if it is behind."""
+        """Index as many rows as were just added, so that it falls no further behind."""
         for index, owner in self._indexes():
             if owner == table:
-                self._fill(table, index, added + _STEP_ROWS)
+                self._fill(table, index, added)
 
     def tidy(self) -> bool:
         """Drop an index whose table is gone, or fill one a little. False if none needs it."""
