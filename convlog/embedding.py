@@ -39,11 +39,9 @@ class Embedding:
     @classmethod
     def from_environment(cls) -> Self:
         """The endpoint that the CONVLOG_EMBEDDING_ variables name. With none set, any use of it is an error."""
-        url, model, dimensions = settings = [
-            os.environ.get(_PREFIX + name, "") for name in ("URL", "MODEL", "DIMENSIONS")
-        ]
-        batch, key = os.environ.get(_PREFIX + "BATCH", str(_MAX_BATCH)), os.environ.get(_PREFIX + "KEY")
-        if not any(settings):
+        url, model, dimensions = _setting("URL"), _setting("MODEL"), _setting("DIMENSIONS")
+        batch, key = _setting("BATCH") or str(_MAX_BATCH), _setting("KEY")
+        if not (url or model or dimensions):
             return cls(_unset, "none", 1)
         if not (url and model and dimensions.isdecimal() and batch.isdecimal()):
             raise InvalidInputError(f"set all of {_PREFIX}URL, _MODEL and _DIMENSIONS; that and _BATCH are numbers")
@@ -85,6 +83,10 @@ class Embedding:
         if not math.isfinite(length := math.hypot(*numbers) or 1.0):
             raise ValueError("it gave a vector that is not finite")
         return array("f", [number / length for number in numbers])
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(_PREFIX + name, "")
 
 
 def _unset(_texts: list[str]) -> Iterable[Iterable[float]]:

@@ -42,8 +42,7 @@ class Upcasts:
 
 
 def _checked(steps: Steps) -> Steps:
-    match_all = isinstance(steps, Mapping) and all(_is_step(key, step) for key, step in steps.items())
-    if not match_all:
+    if not (isinstance(steps, Mapping) and all(_is_step(key, step) for key, step in steps.items())):
         raise InvalidInputError('upcasts must be a dict like {("shop.feedback", 1): function}')
     return steps
 

@@ -6,7 +6,6 @@ They are given convlog's own events, and a topic is an event's kind, such as "me
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any, ClassVar, NoReturn
 
 from eventsourcing.application import Application
@@ -85,8 +84,9 @@ class _Recorder(ApplicationRecorder):
         *,
         inclusive_of_start: bool = True,
     ) -> list[Notification]:
-        found = self.log.feed(max(0, (start or 0) - inclusive_of_start), kinds=topics or None, limit=limit)
-        return [_notification(*each) for each in takewhile(lambda each: stop is None or each[0] <= stop, found)]
+        after = start - 1 if start and inclusive_of_start else start or 0
+        found = self.log.feed(after, kinds=topics or None, limit=limit)
+        return [_notification(position, event) for position, event in found if stop is None or position <= stop]
 
     def max_notification_id(self) -> int | None:
         """The newest positions may hold what the feed leaves out, so this looks ever further back."""

@@ -24,10 +24,14 @@ def rebuild(tenant: Tenant, fold: Fold, counter: Counter) -> None:
     tenant.cache.clear()
     folder = tenant.folders.of(fold)
     saver = Saver(tenant.store, tenant.id, folder)
+
+    def fold_again(stream: Stream, row: StreamRow) -> None:
+        start, events = _replay(tenant, folder, stream, row)
+        folder.advance(start, counter.counting(events), saver.keeper(lambda _place: stream))
+
     for stream, row in _streams(tenant, fold):
         with suppress(ErasedError):  # it went since it was listed
-            start, events = _replay(tenant, folder, stream, row)
-            folder.advance(start, counter.counting(events), saver.keeper(lambda _place: stream))  # noqa: B023
+            fold_again(stream, row)
     saver.flush()
 
 

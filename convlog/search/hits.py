@@ -82,9 +82,11 @@ class Judge:
                 yield head
 
     def _stands(self, head: Head, version: int) -> bool:
+        """One look at a session's retractions shows a whole range of versions to be gone, which is remembered."""
         gone = self._retracted.setdefault(head.stream.id, [])
         if head.state.retracted > version and not any(version in versions for versions in gone):
-            gone.append(range(transcripts.surviving(head, version)[1] + 1, version + 1))
+            _, survivor = transcripts.surviving(head, version)
+            gone.append(range(survivor + 1, version + 1))
         return not any(version in versions for versions in gone)
 
     def _head(self, stream: int) -> Head | None:

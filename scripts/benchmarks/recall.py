@@ -8,14 +8,12 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
 
 import convlog
 from benchmarks.harness import Figure, Place
-from convlog_projections.meaning import Meaning
+from benchmarks.search import with_vectors
 from lib import embedder
-from lib.cluster import Cluster, vector_bin_folder
 
 _LABELS = json.loads(Path(__file__).with_name("recall_labels.json").read_text())
 
@@ -45,10 +43,7 @@ def run(place: Place) -> Iterator[Figure]:
         return
     local = convlog.Embedding(embedder.embed, embedder.MODEL, embedder.DIMENSIONS)
     model = convlog.Embedding.from_environment() if os.environ.get("CONVLOG_EMBEDDING_URL") else local
-    with (
-        Cluster(vector_bin_folder()) if place.cluster else nullcontext() as cluster,
-        convlog.open(cluster.new_database() if cluster else place.new_url(), projections=[Meaning(model)]) as store,
-    ):
+    with with_vectors(place, model) as store:
         for language, name in {"en": "English", "cn": "Chinese"}.items():
             log = store.for_tenant(language)
             questions = load(log, Path(os.environ["CONVLOG_CORPUS"], "memory"), language, place.scaled(15))

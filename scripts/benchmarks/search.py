@@ -1,15 +1,19 @@
-"""Keyword search in a store of 1,000,000 messages against one of 100,000. Every user has 1,000 in 20 sessions."""
+"""Search by words in 1,000,000 messages against 100,000, and by meaning in 100,000. A user has 1,000 in 20 sessions."""
 
 import itertools
 import random
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import convlog
 from benchmarks.harness import Figure, Place, interleave, ratio
+from convlog_projections.meaning import Meaning
+from lib.cluster import Cluster, vector_bin_folder
 
 _SESSIONS_A_USER, _MESSAGES_EACH, _WORDS_EACH = 20, 50, 20
+_MESSAGES_A_USER, _DIMENSIONS = _SESSIONS_A_USER * _MESSAGES_EACH, 384
 _WORDS = [f"w{rank}" for rank in range(1, 50_001)]
 _ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, 50_001)))
 
@@ -30,9 +34,38 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+@contextmanager
+def with_vectors(place: Place, model: convlog.Embedding) -> Iterator[convlog.Log]:
+    """An empty store that can be searched by meaning. On Postgres that takes a server with pgvector."""
+    with (
+        Cluster(vector_bin_folder()) if place.cluster else nullcontext() as cluster,
+        convlog.open(cluster.new_database() if cluster else place.new_url(), projections=[Meaning(model)]) as log,
+    ):
+        yield log
+
+
 def run(place: Place) -> Iterator[Figure]:
-    users = place.scaled(100)
-    few, many = (f"{count * _SESSIONS_A_USER * _MESSAGES_EACH:,}" for count in (users, 10 * users))
+    yield from _by_words(place, place.scaled(100))
+    yield from _by_meaning(place, place.scaled(100))
+
+
+def _by_meaning(place: Place, users: int) -> Iterator[Figure]:
+    """The vectors are random, so no model's time is counted. An exact search costs the same whatever they are."""
+    chance, messages = random.Random(0), users * _MESSAGES_A_USER
+    vectors = [[chance.gauss() for _ in range(_DIMENSIONS)] for _ in range(1000)]
+    model = convlog.Embedding(lambda texts: chance.choices(vectors, k=len(texts)), "random", _DIMENSIONS)
+    with with_vectors(place, model) as log:
+        fill(log, users)
+        rate = messages / seconds(lambda: log.catch_up("meaning"))
+        yield Figure(f"Storing {messages:,} vectors of {_DIMENSIONS} dimensions", rate, "/s")
+        search = partial(log.search, "anything", using="meaning", limit=10)
+        cases = {"One user's": lambda n: partial(search, user=f"user {n % users}"), "A tenant's": lambda _: search}
+        for whose, median in interleave(5, cases).items():
+            yield Figure(f"{whose} search by meaning, at {messages:,} messages", median * 1e3, "ms")
+
+
+def _by_words(place: Place, users: int) -> Iterator[Figure]:
+    few, many = (f"{count * _MESSAGES_A_USER:,}" for count in (users, 10 * users))
     with convlog.open(place.new_url()) as small, convlog.open(place.new_url()) as large:
         fill(small, users)
         fill(large, 10 * users)
@@ -48,7 +81,7 @@ def run(place: Place) -> Iterator[Figure]:
         yield ratio(f"One user's search with no index, at {many} messages against {few}", *compared(), None)
         yield Figure(f"A tenant's search with no index, at {few}", seconds(lambda: small.search("w5000")), "s")
         small.catch_up("search")
-        rate = 10 * users * _SESSIONS_A_USER * _MESSAGES_EACH / seconds(lambda: large.catch_up("search"))
+        rate = 10 * users * _MESSAGES_A_USER / seconds(lambda: large.catch_up("search"))
         yield Figure(f"Indexing {many} messages", rate, "/s")
         yield ratio(f"One user's indexed search, at {many} messages against {few}", *compared(), 2)
         for name, text in {"a rare word": "w5000", "a common word": "w20", "a question": "w90 w900 w9000 x"}.items():

@@ -67,9 +67,8 @@ def test_notifications_keep_to_their_bounds_and_end_at_the_last_one_given(log):
     ids = [position for position, _ in log.feed()]
     assert recorder.max_notification_id() == ids[-1]
     assert [found.id for found in recorder.select_notifications(ids[1], 3)] == ids[1:4]
-    assert [found.id for found in recorder.select_notifications(ids[1], 9, ids[3], inclusive_of_start=False)] == ids[
-        2:4
-    ]
+    bounded = recorder.select_notifications(ids[1], 9, ids[3], inclusive_of_start=False)
+    assert [found.id for found in bounded] == ids[2:4]
 
 
 def test_tampering_stops_the_runner_with_its_error(log, url):

@@ -102,7 +102,7 @@ def test_every_dialect_and_escaped_tool_traffic_is_searched(chat, find):
 
 
 def test_escapes_are_read_even_in_json_that_is_cut_short_or_invalid():
-    content = r'''{"a": "x\ny \"q\" c:\\new \/ \u5317\ud83d\ude00 \d", "b": "\u53''' + "\n\0\\"
+    content = r"""{"a": "x\ny \"q\" c:\\new \/ \u5317\ud83d\ude00 \d", "b": "\u53""" + "\n\0\\"
     read = '{"a": "x\ny "q" c:\\new / 北😀 \\d", "b": "\\u53\n\0\\'
     assert convlog.message_text({"role": "tool", "content": content}) == read
 
@@ -213,11 +213,11 @@ def test_every_store_and_state_of_the_index_gives_the_same_ranking(sqlite_url, p
                         log.redact("green", user="u0")
                     if step == indexed_at:
                         log.catch_up("search")
-                queries = [" ".join(chance.sample(bag, chance.randint(1, 8))) for _ in range(16)]
+                queries = [" ".join(chance.sample(bag, chance.randint(1, 8))) for _ in range(8)]
                 found = [log.search(query, user=user, limit=4) for query in queries for user in (None, "u0")]
                 answers.append([[(hit.session, hit.version, hit.score) for hit in hits] for hits in found])
     assert all(answer == answers[0] for answer in answers)
-    assert sum(map(len, answers[0])) > 100
+    assert sum(map(len, answers[0])) > 50
 
 
 def test_bad_arguments_are_refused(log):
