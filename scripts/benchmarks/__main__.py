@@ -22,6 +22,7 @@ BENCHMARKS = [
     "frameworks",
     "proof",
     "http",
+    "breadth",
 ]
 STORES = ["postgres", "sqlite"]
 
@@ -50,7 +51,7 @@ def main() -> None:
                 for figure in importlib.import_module(f"benchmarks.{name}").run(
                     Place(Path(folder), cluster, options.scale)
                 ):
-                    print(line(figure), flush=True)
+                    print(figure if isinstance(figure, str) else line(figure), flush=True)
 
 
 if __name__ == "__main__":
