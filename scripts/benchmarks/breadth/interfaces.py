@@ -35,7 +35,7 @@ SYNC, ASYNC, HTTP, AGENTS, FRAMEWORK, COMMAND = NAMES = [
     "History provider",
     "Command",
 ]
-_COMMAND_ROUNDS = 5
+_COMMAND_ROUNDS = 3
 
 
 def table(place: Place) -> Iterator[list[str]]:

@@ -15,7 +15,7 @@ from benchmarks.breadth import features as f
 from benchmarks.breadth.features import CHAT, LAST, LEAVER, MESSAGES, USER, Feature, Job, cell
 from benchmarks.harness import Message, Place, exchange, interleave, text
 
-_HANZI = "的一是不了人我在有他这中大来上个到说们为你时要就出会可也对能行机票座位改签退款旅客，。"  # noqa: RUF001
+_HANZI = "的一是不了人我在有他这中大来上个到说们为你时要就出会可也对能行机票座位改签退款旅客，。"
 _SLOW_ROUNDS = 3
 
 
@@ -36,12 +36,10 @@ class Shape:
     def add_user(self, log: convlog.Log, user: str, chance: random.Random) -> None:
         for _ in range(self.tiny_sessions):
             log.session(user=user).append(self.say(chance))
-        *ancestors, main = [*(f"{user}-{level}" for level in range(self.depth)), user]
-        chat = None
-        for name in (*ancestors, main):
+        names, chat = [*(f"{user}-{level}" for level in range(self.depth)), user], None
+        for name in names:
             chat = chat.fork(id=name) if chat else log.session(name, user=user)
-            pairs = range(max(1, self.messages // 2 // (self.depth + 1)))
-            chat.append([message for _ in pairs for message in self.say(chance)])
+            chat.append([message for _ in range(self.messages // 2 // len(names)) for message in self.say(chance)])
 
 
 def _chinese(chance: random.Random) -> list[Message]:
@@ -56,7 +54,7 @@ def _tool_round(chance: random.Random) -> list[Message]:
 
 
 def _shapes(place: Place) -> list[Shape]:
-    tiny, huge, tenants = place.scaled(2000), place.scaled(50_000, 2 * MESSAGES), place.scaled(1000)
+    tiny, huge, tenants = place.scaled(1000), place.scaled(20_000, 2 * MESSAGES), place.scaled(1000)
     deep = Shape("Forks 100 deep", messages=MESSAGES + 2, depth=100)
     return [
         Shape(f"{tiny:,} tiny sessions", tiny_sessions=tiny),
