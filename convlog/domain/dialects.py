@@ -125,7 +125,7 @@ def _agent_framework(message: Message) -> Reading:
 
 def _role(message: Message) -> str:
     role = message.get("role")
-    return _string(role.get("value") if isinstance(role, dict) else role)
+    return role if isinstance(role, str) else _string(role.get("value") if isinstance(role, dict) else None)
 
 
 def _call(call_id: object, function: object) -> ToolCall:

@@ -1,5 +1,6 @@
 """Chooses what to send to a model. The transcript is read from its newest message, and only as far as needed."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -30,17 +31,32 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 
 
 def to_item(event: MessageAppended) -> Item:
-    reading = event.reading
-    calls = [call.id for call in reading.calls]
-    results = []
-    for result in reading.results:
-        if result.id in calls:  # a call that its own message answers needs no partner
+    read = dialects.read(msgspec.json.decode(event.raw))
+    calls, results = _unpaired(read) if read.calls or read.results else ((), ())
+    from_model = (read.role == "assistant" or bool(calls)) and not results
+    return Item(
+        event.version,
+        event.previous,
+        bytes(event.raw),
+        calls,
+        results,
+        from_model,
+        read.reasoning,
+        read.partial,
+        read.hosted,
+        read.refused,
+    )
+
+
+def _unpaired(read: dialects.Reading) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The ids of its calls and of its results. A call that its own message answers needs no partner."""
+    calls, results = [call.id for call in read.calls], []
+    for result in read.results:
+        if result.id in calls:
             calls.remove(result.id)
         else:
             results.append(result.id)
-    from_model = (reading.role == "assistant" or bool(calls)) and not results
-    shape = (tuple(calls), tuple(results), from_model, reading.reasoning, reading.partial, reading.hosted)
-    return Item(event.version, event.previous, bytes(event.raw), *shape, reading.refused)
+    return tuple(calls), tuple(results)
 
 
 def select(
@@ -61,26 +77,26 @@ def select(
         newest_first = chain(newest, older)
         like = decode(newest[0].raw) if newest else next(iter(lead), {})
         lead.append(dialects.user_message(SUMMARY_HEADING + summary, like=like))
-    groups = iter(()) if last == 0 else _groups(newest_first, through, set(answering))
-    group = next(groups, None)
+    chosen: list[Item] = []
+    room = math.inf if last is None else last
     spent = 0 if tokens is None else sum(map(counter, lead))
-    chosen: list[Message] = []
-    while group:
-        if chosen and last is not None and len(chosen) + len(group) > last:
+    for group in _groups(newest_first, through, set(answering)) if room else ():
+        room -= len(group)
+        if chosen and room < 0:
             break
-        messages = [decode(item.raw) for item in group]
         if tokens is not None:
-            cost = sum(map(counter, messages))
+            cost = sum(counter(decode(item.raw)) for item in group)
             if chosen and spent + cost > tokens:
                 break
             spent += cost
-        chosen += messages
-        group = None if last is not None and len(chosen) >= last else next(groups, None)
+        chosen += group
+        if room <= 0:
+            break
     if tokens is not None and spent > tokens:
         raise InvalidInputError(
             f"tokens={tokens} is too small: the instructions, summary and newest message need {spent} tokens"
         )
-    return lead + chosen[::-1]
+    return lead + [decode(item.raw) for item in reversed(chosen)]
 
 
 def _groups(newest_first: Iterable[Item], through: int, answering: set[str]) -> Iterator[list[Item]]:
@@ -89,7 +105,7 @@ def _groups(newest_first: Iterable[Item], through: int, answering: set[str]) -> 
     A result waits until its call is met, so one that came after the user wrote again is sent right behind its call.
     """
     waiting: dict[str, list[Item]] = {}
-    for reply in _replies(item for item in newest_first if not item.refused):
+    for reply in _replies(newest_first):
         first = reply[0]
         if first.results:
             if first.version > through or waiting:
@@ -110,6 +126,8 @@ def _replies(newest_first: Iterable[Item]) -> Iterator[list[Item]]:
     reply: list[Item] = []
     plain: list[Item] = []  # text that joins the reply only if reasoning or a call turns out to precede it
     for item in newest_first:
+        if item.refused:
+            continue
         # Text before reasoning was a finished answer, so a loop with no user in it is not one endless reply.
         finished = reply and reply[-1].reasoning and not plain and not (item.reasoning or item.calls or item.hosted)
         if reply and item.partial and not finished and len(plain) < _LOOK_BACK:

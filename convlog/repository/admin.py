@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from convlog.domain.events import Administered, Event, Started
+from convlog.domain.events import Administered, Event
 from convlog.errors import ConflictError
 from convlog.projection import Fold
 from convlog.repository import sessions
-from convlog.repository.commits import Batch
+from convlog.repository.commits import Batch, start
 from convlog.repository.folding import Folder
 from convlog.repository.history import History
 from convlog.repository.tenant import Tenant
-from convlog.sealing.chain import GENESIS
 from convlog.sealing.streams import ADMIN, Stream
 from convlog.stores.records import Tip
 
@@ -119,8 +118,5 @@ def _folded(tenant: Tenant, stream: Stream, tip: Tip, folder: Folder) -> Any:
 
 def _stream(tenant: Tenant) -> Stream:
     while not (found := tenant.find(ADMIN, "", "")):
-        stream, new = tenant.new_stream(ADMIN, "")
-        batch = Batch(History(tenant, stream), (-1, GENESIS, 0), 0, [Started(id="")], None)
-        batch.more["new"] = new
-        batch.send()
+        start(tenant, ADMIN, "")
     return found[0]

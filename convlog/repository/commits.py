@@ -1,8 +1,7 @@
 """Seals events into a write, and gets that write committed exactly once."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 from eventsourcing.persistence import RecordConflictError
@@ -10,17 +9,17 @@ from msgspec.structs import replace
 
 from convlog import telemetry
 from convlog.domain.events import Event, Started
-from convlog.errors import ConflictError, ErasedError, InvalidInputError, NotFoundError
+from convlog.errors import ConflictError, ErasedError, InvalidInputError, NotFoundError, TamperedError
 from convlog.repository import sessions, users
 from convlog.repository.folding import Point
 from convlog.repository.history import History
 from convlog.repository.sessions import Head
 from convlog.repository.tenant import Tenant
 from convlog.repository.users import User
-from convlog.sealing.chain import GENESIS, Row, Writer
+from convlog.sealing.chain import GENESIS, Writer
 from convlog.sealing.streams import USER
 from convlog.stores.contract import Disconnected
-from convlog.stores.records import Mark, NewStream, Snapshot
+from convlog.stores.records import Mark, NewStream, Write
 
 T = TypeVar("T")
 
@@ -37,32 +36,29 @@ class Batch:
         """`end` is the stream's version, link and time. Give `user` if the events are that user's facts."""
         version, link, micros = end
         start = max(history.tenant.vault.now(len(events)), micros + 1, user.micros + 1 if user else 0)
-        self.history, self.snapshots = history, list[Snapshot]()
         if trace := telemetry.trace_id():
             for event in events:
                 event.trace = trace
-        self.rows: list[Row] = list(map(Writer(history.stream, version, link, start, owner).to_stored_event, events))
-        self.more: dict[str, Any] = {"previous": link, "owner": owner, "snapshots": self.snapshots}
-        if user:
-            self.more["epoch"] = user.tip.epoch
+        rows = list(map(Writer(history.stream, version, link, start, owner).to_stored_event, events))
+        self.history, self.write = history, Write(rows, link, owner, epoch=user.tip.epoch if user else 0)
         self.locks = [owner, history.stream.id] if user else [history.stream.id]
-        self.user = user and self._revise(
-            user, [event for event, row in zip(events, self.rows, strict=True) if row.revision]
-        )
+        self.user = user and self._revise(user, [each for each, row in zip(events, rows, strict=True) if row.revision])
 
     def send(self) -> bool:
+        """False if another writer came first."""
         try:
-            self.history.insert_events(self.rows, **self.more)
+            self.history.insert_events(self.write)
         except RecordConflictError:
             return False
         return True
 
     def _revise(self, user: User, facts: Sequence[Event]) -> User:
-        folder, last = self.history.tenant.folders.memory, self.rows[-1]
-        start = Point(user.tip.revision, user.tip.revision_link, dict(user.profile))
-        point = folder.advance(
-            start, facts, lambda due, data: self.snapshots.append(folder.seal(user.stream, due, data))
-        )
+        folder, last = self.history.tenant.folders.memory, self.write.rows[-1]
+
+        def keep(point: Point, encoded: bytes) -> None:
+            self.write.snapshots.append(folder.seal(user.stream, point, encoded))
+
+        point = folder.advance(Point(user.tip.revision, user.tip.revision_link, dict(user.profile)), facts, keep)
         tip = replace(user.tip, revision=point.place, revision_link=point.link)
         if self.history.stream.id == user.stream.id:
             tip = replace(tip, version=last.originator_version, link=last.link, updated=last.micros)
@@ -79,17 +75,19 @@ def extend(
     """A batch for the end of a session, and the session as it will be once that has landed."""
     folder, state = head.history.tenant.folders.window, head.state
     batch = Batch(head.history, (state.version, head.link, state.micros), head.owner, events, user)
-    batch.more |= {"new": new, "mark": mark}
-    due: dict[int, Snapshot] = {}
+    write, due = batch.write, {}
+    write.new, write.mark = new, mark
+    if forked_from := new and head.stream.parent:
+        write.epoch = forked_from.epoch
 
     def keep(point: Point, encoded: bytes) -> None:
         due[point.place] = folder.seal(head.stream, point, encoded)
 
     point = folder.advance(Point(state.version, head.link, state), events, keep)
-    large = sum([len(row.state) for row in batch.rows]) > _LARGE_WRITE
-    if (large or (new and new.parent)) and (encoded := folder.encode(point.state)):
+    large = sum([len(row.state) for row in write.rows]) > _LARGE_WRITE
+    if (large or forked_from) and (encoded := folder.encode(point.state)):
         keep(point, encoded)
-    batch.snapshots += due.values()
+    write.snapshots += due.values()
     return batch, sessions.moved(head, point, events)
 
 
@@ -101,40 +99,47 @@ class Plan(msgspec.Struct, Generic[T]):
     head: Head | None = None
 
 
-def commit(tenant: Tenant, plan: Callable[[bool], Plan[T] | None]) -> T:
+Planner = Callable[[bool], Plan[T] | None]
+
+
+def commit(tenant: Tenant, plan: Planner[T]) -> T:
     """Try with what is cached, then with what is stored, then under a lock, so that no writer starves.
 
     `plan` is told whether it must read afresh. If it need not and cannot do without, it returns None.
     """
-
-    def afresh() -> Plan[T]:
-        """Work that is found done counts once the standby has it. The wait may end in a failover, so look again."""
-        planned = plan(True)
-        if planned and not planned.batch and tenant.store.confirm():
-            planned = plan(True)
-        assert planned
-        return planned
-
-    tried = None
-    with suppress(ConflictError, ErasedError, InvalidInputError, NotFoundError):  # stale state proves nothing
+    try:
         tried = plan(False)
+    except (ConflictError, ErasedError, InvalidInputError, NotFoundError, TamperedError):
+        tried = None  # stale state proves nothing
     if tried and tried.batch and tried.batch.send():
         return _landed(tenant, tried)
-    tried = afresh()
+    tried = _afresh(tenant, plan)
     if not tried.batch or tried.batch.send():
         return _landed(tenant, tried)
-    locks = tried.batch.locks
+    return _landed(tenant, _under_lock(tenant, plan, tried.batch.locks))
+
+
+def _afresh(tenant: Tenant, plan: Planner[T]) -> Plan[T]:
+    """Work that is found done counts once the standby has it. The wait may end in a failover, so look again."""
+    planned = plan(True)
+    if planned and not planned.batch and tenant.store.confirm():
+        planned = plan(True)
+    assert planned
+    return planned
+
+
+def _under_lock(tenant: Tenant, plan: Planner[T], locks: list[int]) -> Plan[T]:
     for _ in range(_TRIES):
         tried = None
         try:
             with tenant.store.transaction():
                 tenant.store.lock(tenant.id, locks)
-                tried = afresh()
+                tried = _afresh(tenant, plan)
                 done = not tried.batch or tried.batch.send()
         except Disconnected:  # the commit's reply may be what was lost: sending the same rows again finds out
             done = bool(tried and tried.batch and tried.batch.send())
         if tried and done:
-            return _landed(tenant, tried)
+            return tried
         locks = tried.batch.locks if tried and tried.batch else locks
     raise ConflictError(f"the store refused a write {_TRIES} times; nothing was written. Run `convlog verify`")
 
@@ -147,14 +152,20 @@ def _landed(tenant: Tenant, plan: Plan[T]) -> T:
     return plan.result
 
 
+def start(tenant: Tenant, type: str, name: str) -> None:
+    """Start a user's stream or the administrative one, unless another writer comes first."""
+    stream, new = tenant.new_stream(type, name)
+    owner, user = (stream.id, name) if type == USER else (0, None)
+    batch = Batch(History(tenant, stream), (-1, GENESIS, 0), owner, [Started(id=name, user=user)], None)
+    batch.write.new = new
+    batch.send()
+
+
 def ensure_user(tenant: Tenant, name: str, fresh: bool) -> User:
     """A user, whose stream is started here if it is new."""
     user = None if fresh else users.cached(tenant, name)
     for _ in range(_TRIES):
         if user := user or users.current(tenant, name):
             return user
-        stream, new = tenant.new_stream(USER, name)
-        batch = Batch(History(tenant, stream), (-1, GENESIS, 0), stream.id, [Started(id=name, user=name)], None)
-        batch.more["new"] = new
-        batch.send()
+        start(tenant, USER, name)
     raise ConflictError(f"the store refused to start user {name!r}; run `convlog verify`")

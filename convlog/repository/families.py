@@ -1,5 +1,7 @@
 """Writes that concern a whole fork family: adding a fork, and giving the family its user."""
 
+from __future__ import annotations  # or those of inner functions are evaluated on every write
+
 from msgspec.structs import replace
 
 from convlog.domain import facts
@@ -22,7 +24,9 @@ def fork(ref: SessionRef, draft: Forked, moment: Moment, sandbox: bool) -> Sessi
     tenant = ref.tenant.find() or ref.require().history.tenant
 
     def plan(fresh: bool) -> Plan[int]:
-        parent = ref.require(TYPICAL_REACH)
+        parent = None if fresh else ref.cached()
+        if parent is None or moment.version is None or moment.version >= parent.state.version:
+            parent = ref.require(TYPICAL_REACH)  # a stale one does for an earlier version, which is read from the store
         if fresh and tenant.store.find(tenant.id, tenant.key.hash(SESSION, draft.id.encode()), ""):
             raise ConflictError(f"session {draft.id!r} already exists; give the fork another id")
         past = moment.head(parent, TYPICAL_REACH)
@@ -32,7 +36,6 @@ def fork(ref: SessionRef, draft: Forked, moment: Moment, sandbox: bool) -> Sessi
         stream, new = tenant.new_stream(SESSION, draft.id, parent.stream, past.state.version)
         head = replace(past, history=History(tenant, stream))
         batch, after = commits.extend(head, [replace(draft, user=parent.state.user, sandbox=seen)], new=new)
-        batch.more["epoch"] = parent.stream.epoch
         return Plan(stream.id, batch, after)
 
     child.stream = commits.commit(tenant, plan)

@@ -26,9 +26,8 @@ class History(AggregateRecorder):
         """How many streams it spans."""
         return len(self._streams)
 
-    def insert_events(self, stored_events: list[Row], **more: Any) -> None:  # type: ignore[override]
-        """`more` is the rest of a `Write`."""
-        if not self.tenant.store.append(self.tenant.id, Write(stored_events, **more)):
+    def insert_events(self, write: Write) -> None:  # type: ignore[override]
+        if not self.tenant.store.append(self.tenant.id, write):
             raise RecordConflictError
 
     def select_events(  # type: ignore[override]

@@ -76,8 +76,6 @@ class _Branch:
         for piece in _pieces(self.drafts) if self.drafts or self.lead else ():
             state = replace(self._head.state, version=self._head.state.version + len(self.lead))
             batch, self._head = commits.extend(self._head, [*self.lead, *commands.append(state, piece)], new=self._new)
-            if self._new and (parent := self._head.stream.parent):
-                batch.more["epoch"] = parent.epoch
             self._batches.append(batch)
             self.lead, self._new = [], None
         self.drafts = []

@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 
 import msgspec
 
@@ -22,6 +23,8 @@ _log = logging.getLogger("convlog")
 TYPICAL_REACH = 22
 MAX_REACH = 1024
 _MAX_TAIL_BYTES = 4 * 2**20
+_ITEM_BYTES = 250  # what a cached message weighs besides its text
+_RAW = attrgetter("raw")
 _CATCH_UP = 256  # with more new events than this, a snapshot is the shorter way
 
 
@@ -47,9 +50,9 @@ def cached(tenant: Tenant, name: str) -> Head | None:
 
 
 def remember(head: Head) -> Head:
-    size = sum([len(item.raw) + 250 for item in head.tail])
+    size = sum(map(len, map(_RAW, head.tail))) + _ITEM_BYTES * len(head.tail)
     while size > _MAX_TAIL_BYTES:
-        size, head.tail = size - len(head.tail[-1].raw) - 250, head.tail[:-1]
+        size, head.tail = size - len(head.tail[-1].raw) - _ITEM_BYTES, head.tail[:-1]
     size += sum([len(pin if isinstance(pin, str) else pin.raw) for pin in head.pinned.values()])
     size += 4000 * len(head.history) + 200 * len(head.state.facts)  # an open key weighs about this much
     head.history.tenant.cache.put((head.stream.tenant, SESSION, head.stream.name), head, size)

@@ -1,7 +1,7 @@
 """Reads a session's messages: all of them, a page, or a window."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
 
@@ -90,12 +90,15 @@ def window(
     return messages
 
 
-def _items(head: Head, tail: tuple[Item, ...], floor: int, wanted: int | None, older: list[Item]) -> Iterator[Item]:
-    """The transcript, newest first: the cached `tail`, then from the store. What is worth caching joins `older`."""
-    for item in tail:
-        if item.version <= floor:
-            return
-        yield item
+def _items(head: Head, tail: tuple[Item, ...], floor: int, wanted: int | None, older: list[Item]) -> Iterable[Item]:
+    """The transcript above `floor`, newest first: the cached `tail`, then from the store."""
+    if tail and tail[-1].version <= floor:
+        return [item for item in tail if item.version > floor]
+    return chain(tail, _stored(head, tail, floor, wanted, older))
+
+
+def _stored(head: Head, tail: tuple[Item, ...], floor: int, wanted: int | None, older: list[Item]) -> Iterator[Item]:
+    """What comes before `tail`. Those that are worth caching join `older`."""
     expected = 32 if wanted is None else max(8, wanted + 2 - len(tail))
     for event in newest_first(head, tail[-1].previous if tail else head.state.last, floor, expected):
         item = rules.to_item(event)

@@ -1,5 +1,7 @@
 """Each write on a session or a user: load, decide, commit."""
 
+from __future__ import annotations  # or those of inner functions are evaluated on every write
+
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 

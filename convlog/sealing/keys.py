@@ -24,11 +24,12 @@ _UNKEYED, _KEYED = b"\x00", b"\x01"
 class Key:
     """Seals bytes with AES-256-GCM and a random nonce, and hides names behind keyed hashes."""
 
-    __slots__ = ("_cipher", "_secret")
+    __slots__ = ("_cipher", "_hashing", "_secret")
 
     def __init__(self, secret: bytes) -> None:
         self._secret = secret
         self._cipher = AESGCM(hmac.digest(secret, b"seal", "sha256"))
+        self._hashing = b""  # made on first use, since most keys never hash
 
     def seal(self, plain: bytes, bound_to: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
@@ -51,8 +52,8 @@ class Key:
         return cipher.decryptor().update(sealed[_NONCE_BYTES:-_TAG_BYTES])
 
     def hash(self, purpose: str, data: bytes) -> bytes:
-        hashing = hmac.digest(self._secret, b"hash", "sha256")
-        return hmac.digest(hashing, purpose.encode() + b"\0" + data, "sha256")[:16]
+        self._hashing = self._hashing or hmac.digest(self._secret, b"hash", "sha256")
+        return hmac.digest(self._hashing, purpose.encode() + b"\0" + data, "sha256")[:16]
 
 
 def new_secret() -> bytes:

@@ -39,6 +39,11 @@ python_packages() {
   echo "$wanted" >"$stamp"
 }
 
+# As installing would, so that the many processes of a test or a benchmark do not each compile the source again.
+compile_source() {
+  "$venv/bin/python" -m compileall -q "$root/convlog" "$root/projections" "$root/scripts"
+}
+
 postgres_server() {
   PYTHONPATH=$root/scripts "$venv/bin/python" -c 'import lib.cluster as c; c.bin_folder()' 2>/dev/null ||
     system_packages postgresql

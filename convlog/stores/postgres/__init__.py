@@ -11,7 +11,8 @@ from psycopg.sql import SQL, Identifier
 from convlog.errors import InvalidInputError, NotFoundError, UnavailableError
 from convlog.stores import sql
 from convlog.stores.contract import Reader, Store, as_json
-from convlog.stores.postgres.connections import Connection, Connections
+from convlog.stores.postgres.connections import Connections
+from convlog.stores.postgres.hot import Connection
 from convlog.stores.postgres.tables import PostgresTables
 from convlog.stores.records import Snapshot, Write
 
@@ -45,9 +46,11 @@ class PostgresStore(Store):
     def query_with(self, name: str, identifiers: dict[str, str] | None, parameters: dict[str, Any]) -> list[Any]:
         text, names = _numbered(_TEXTS[name].format_map(identifiers)) if identifiers else _QUERIES[name]
         values = [parameters[name] for name in names]
+        if name in _HOT:
+            return self.run(lambda connection: connection.call(text, values))
 
         def work(connection: Connection) -> list[Any]:
-            cursor = connection.execute(text, values, binary=True, prepare=name in _HOT)
+            cursor = connection.execute(text, values, binary=True)
             return cursor.fetchall() if cursor.rownumber is not None else []
 
         return self.run(work)

@@ -4,7 +4,6 @@ import math
 import os
 import random
 import re
-import sys
 import threading
 import time
 import weakref
@@ -19,9 +18,9 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from convlog.errors import Error, InvalidInputError, TamperedError, UnavailableError
 from convlog.stores.contract import Disconnected
+from convlog.stores.postgres.hot import Connection
 
 T = TypeVar("T")
-Connection = psycopg.Connection[Any]
 Pool = ConnectionPool[Connection]
 
 _DEFAULTS = {
@@ -135,7 +134,8 @@ class Connections:
                 self._release()
                 pool: Pool = ConnectionPool(
                     kwargs=self._settings,
-                    configure=_allow_preparing,
+                    connection_class=Connection,
+                    configure=Connection.set_up,
                     min_size=1,
                     max_size=self._size,
                     num_workers=1,
@@ -158,12 +158,6 @@ class Connections:
             advice = "as the database's owner, run `convlog migrate --app-role ROLE`"
             return UnavailableError(f"Postgres refused: {_first_line(error)}; {advice}")
         return UnavailableError(f"Postgres refused: {_first_line(error)}")
-
-
-def _allow_preparing(connection: Connection) -> None:
-    """Prepared statements fail behind a pooler, which shows itself by announcing a process id of its own invention."""
-    if connection.execute("SELECT pg_backend_pid()").fetchall() == [(connection.info.backend_pid,)]:
-        connection.prepare_threshold = sys.maxsize  # only those that ask for it
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -1,0 +1,55 @@
+"""The short way to Postgres, for the few calls that every turn makes.
+
+A cursor works out its parameters' types and its columns' loaders anew for each query, which takes longer than the
+server does. These calls always have the same ones, so they go straight to psycopg's libpq layer.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+from psycopg import abc, errors, generators, pq
+from psycopg.adapt import Transformer
+from psycopg.pq.abc import PGresult
+
+_SUCCESS = (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK)
+_BINARY = pq.Format.BINARY
+_numbers = itertools.count()
+
+
+class Connection(psycopg.Connection[Any]):
+    def set_up(self) -> None:
+        """Prepared statements fail behind a pooler, which shows itself by announcing a process id of its own."""
+        self._direct = self.execute("SELECT pg_backend_pid()").fetchall() == [(self.info.backend_pid,)]
+        self._statements: dict[bytes, bytes] = {}
+        self._loaders: dict[bytes, abc.Transformer] = {}
+
+    def call(self, query: bytes, values: Sequence[int | str | bytes | None]) -> list[Any]:
+        """The rows of a query whose parameters the server can type by itself, as it can those of a function."""
+        binary = [type(value) is bytes for value in values]
+        sent = [value if value is None or type(value) is bytes else str(value).encode() for value in values]
+        if self._direct:
+            self.pgconn.send_query_prepared(self._statements.get(query) or self._prepare(query), sent, binary, _BINARY)
+        else:
+            self.pgconn.send_query_params(query, sent, None, binary, _BINARY)
+        result, known = self._result(), self._loaders.get(query)
+        loader = known or Transformer(self)
+        loader.set_pgresult(result, set_loaders=not known)
+        self._loaders[query] = loader
+        rows = loader.load_rows(0, result.ntuples, tuple)
+        result.clear()  # the loader would keep it
+        return rows
+
+    def _prepare(self, query: bytes) -> bytes:
+        name = b"convlog_%d" % next(_numbers)
+        self.pgconn.send_prepare(name, query)
+        self._result()
+        self._statements[query] = name
+        return name
+
+    def _result(self) -> PGresult:
+        result: PGresult = self.wait(generators.execute(self.pgconn))[0]
+        if result.status not in _SUCCESS:
+            raise errors.error_from_result(result)
+        return result
