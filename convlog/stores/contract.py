@@ -19,7 +19,7 @@ Reader = Callable[[str, int], tuple[list[str], Iterator[Any]]]  # from a named q
 
 
 class Disconnected(UnavailableError):
-    """The connection broke inside a transaction, so the store could not try again by itself."""
+    """A transaction was cut short, and may or may not have committed. The store cannot try it again by itself."""
 
 
 class Store(ABC):

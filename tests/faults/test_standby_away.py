@@ -37,9 +37,9 @@ def url(postgres_url):
     return postgres_url
 
 
-def waits(url, work, cut_first=False):
-    """How often `work` waits for the standby. Each wait is cancelled, or the first is cut with its connection."""
-    seen = set()
+def waits(url, work, *interruptions):
+    """Whether `work` waits for the standby, and again after each wait that is interrupted. Then it is let through."""
+    seen, database = set(), url.rpartition("/")[2]
     with (
         convlog.open(url.replace("//postgres:", "//eager:")) as log,
         psycopg.connect(url, autocommit=True) as watcher,
@@ -47,36 +47,42 @@ def waits(url, work, cut_first=False):
     ):
         working = thread.submit(work, log)
 
-        def release():
+        def new_waits():
             query = "SELECT pid, query_start FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-            for wait in set(watcher.execute(query)) - seen:
-                how = "terminate" if cut_first and not seen else "cancel"
-                watcher.execute(f"SELECT pg_{how}_backend(%s)", wait[:1])
-                seen.add(wait)
-            return working.done()
+            return set(watcher.execute(query)) - seen
 
-        assert until(release, PATIENCE)
+        for how in [*interruptions, None]:
+            assert until(lambda: working.done() or new_waits(), PATIENCE)
+            if working.done():
+                return False
+            [wait] = new_waits()
+            seen.add(wait)
+            if how is None:
+                watcher.execute(f"ALTER ROLE eager IN DATABASE {database} SET synchronous_commit = local")
+            watcher.execute(f"SELECT pg_{how or 'terminate'}_backend(%s)", wait[:1])
         working.result()
-    return len(seen)
+    return True
 
 
 @pytest.mark.parametrize("name", REPEATS)
 def test_a_repeat_that_finds_its_work_done_waits_for_the_standby(log, url, name):
     REPEATS[name](log)
-    assert waits(url, REPEATS[name]) == 1
+    assert waits(url, REPEATS[name])
 
 
-def test_an_append_whose_connection_broke_while_it_waited_waits_again(log, url):
-    assert waits(url, lambda log: log.session("chat").append(say("once")), cut_first=True) == 2
+@pytest.mark.parametrize("how", ["terminate", "cancel"])
+def test_an_append_whose_wait_was_interrupted_waits_again(log, url, how):
+    assert waits(url, lambda log: log.session("chat").append(say("once")), how)
     assert texts(log.session("chat")) == ["first", "once"]
 
 
-def test_an_assignment_whose_connection_broke_while_it_waited_waits_again(log, url, monkeypatch):
+@pytest.mark.parametrize("how", ["terminate", "cancel"])
+def test_an_assignment_whose_wait_was_interrupted_waits_again(log, url, monkeypatch, how):
     def assign(log):
         confirm = log._vault.store.confirm
         skipped = iter([False])  # the look that comes before the assignment's own transaction
         monkeypatch.setattr(log._vault.store, "confirm", lambda: next(skipped, None) is None and confirm())
         log.session("anonymous").assign("bob")
 
-    assert waits(url, assign, cut_first=True) == 2
+    assert waits(url, assign, how)
     assert log.session("anonymous").user == "bob"

@@ -12,7 +12,7 @@ from convlog.errors import InvalidInputError, NotFoundError, UnavailableError
 from convlog.stores import sql
 from convlog.stores.contract import Reader, Store, as_json
 from convlog.stores.postgres.connections import Connections
-from convlog.stores.postgres.hot import Connection
+from convlog.stores.postgres.driver import Connection
 from convlog.stores.postgres.tables import PostgresTables
 from convlog.stores.records import Snapshot, Write
 

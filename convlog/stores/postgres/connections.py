@@ -18,7 +18,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from convlog.errors import Error, InvalidInputError, TamperedError, UnavailableError
 from convlog.stores.contract import Disconnected
-from convlog.stores.postgres.hot import Connection
+from convlog.stores.postgres.driver import Connection
 
 T = TypeVar("T")
 Pool = ConnectionPool[Connection]
@@ -64,7 +64,9 @@ class Connections:
             try:
                 pool, connection = self._borrow()
                 try:
-                    return work(connection)
+                    result = work(connection)
+                    connection.check_commit()
+                    return result
                 except psycopg.Error as error:
                     raise self._explain(error, pool, connection) from None
                 finally:
@@ -88,6 +90,7 @@ class Connections:
             connection.execute(begin)
             yield
             connection.execute("COMMIT")
+            connection.check_commit()
         except psycopg.Error as error:
             raise self._explain(error, pool, connection) from None
         finally:

@@ -1,8 +1,4 @@
-"""The short way to Postgres, for the few calls that every turn makes.
-
-A cursor works out its parameters' types and its columns' loaders anew for each query, which takes longer than the
-server does. These calls always have the same ones, so they go straight to psycopg's libpq layer.
-"""
+"""One connection: psycopg's, with a short way for the calls that every turn makes."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,6 +8,8 @@ import psycopg
 from psycopg import abc, errors, generators, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
+
+from convlog.stores.contract import Disconnected
 
 _SUCCESS = (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK)
 _BINARY = pq.Format.BINARY
@@ -24,9 +22,22 @@ class Connection(psycopg.Connection[Any]):
         self._direct = self.execute("SELECT pg_backend_pid()").fetchall() == [(self.info.backend_pid,)]
         self._statements: dict[bytes, bytes] = {}
         self._loaders: dict[bytes, abc.Transformer] = {}
+        self._warnings: set[str | None] = set()
+        warned = self._warnings.add
+        self.add_notice_handler(lambda notice: warned(notice.source_function))
+
+    def check_commit(self) -> None:
+        """If somebody cancels a commit's wait for the standby, Postgres only warns, and reports it as done."""
+        if "SyncRepWaitForLSN" in self._warnings:
+            self._warnings.clear()
+            raise Disconnected("a commit's wait for the standby was cancelled")
 
     def call(self, query: bytes, values: Sequence[int | str | bytes | None]) -> list[Any]:
-        """The rows of a query whose parameters the server can type by itself, as it can those of a function."""
+        """The rows of a query whose parameters the server can type by itself, as it can those of a function.
+
+        A cursor works out its parameters' types and its columns' loaders anew each time, which takes longer than the
+        server does. So this goes straight to psycopg's libpq layer.
+        """
         binary = [type(value) is bytes for value in values]
         sent = [value if value is None or type(value) is bytes else str(value).encode() for value in values]
         if self._direct:
