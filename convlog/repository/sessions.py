@@ -102,22 +102,28 @@ def fold(history: History, version: int, folder: Folder) -> Point:
     return _advance(history, folder, start, history.after(start.place, start.link, version))
 
 
-def moved(head: Head, point: Point, events: Iterable[Event], history: History | None = None) -> Head:
+def moved(head: Head, point: Point, events: Iterable[Event]) -> Head:
     """The head after some more events. Of those, `events` need hold only the ones worth remembering."""
-    state: State = point.state
-    known: dict[int, Event] = {event.version: event for event in events}
-    tail, version = list[Item](), state.last
+    state, known = point.state, {event.version: event for event in events}
+    pinned = {}
+    for version in (*state.instructions, state.summary):
+        if version in head.pinned:
+            pinned[version] = head.pinned[version]
+        elif version and version in known:
+            pinned[version] = to_pin(known[version])
+    return Head(head.history, state, point.link, head.owner, _tail(head, state.last, known), pinned, head.reach)
+
+
+def _tail(head: Head, version: int, known: dict[int, Event]) -> tuple[Item, ...]:
+    """Follow the transcript back from a message: through the known events, and then through the head's own tail."""
+    tail: list[Item] = []
     while len(tail) < head.reach and isinstance(event := known.get(version), MessageAppended):
         tail.append(to_item(event))
         version = event.previous
-    older = (
-        head.tail if head.tail and head.tail[0].version == version else [i for i in head.tail if i.version <= version]
-    )
-    if older and older[0].version == version:
-        tail += older[: head.reach - len(tail)]
-    pins = [v for v in (*state.instructions, state.summary) if v in known or v in head.pinned]
-    pinned = {v: head.pinned[v] if v in head.pinned else to_pin(known[v]) for v in pins if v}
-    return Head(history or head.history, state, point.link, head.owner, tuple(tail), pinned, head.reach)
+    for index, item in enumerate(head.tail):
+        if item.version == version:
+            return (*tail, *head.tail[index : index + head.reach - len(tail)])
+    return tuple(tail)
 
 
 def to_pin(event: Event) -> Item | str:
