@@ -95,6 +95,7 @@ class Log(Access, Approvals, Privacy, Projections, Proof, Recorder, Search, Tran
 
     @property
     def tenant(self) -> str:
+        """The name of the tenant whose view this is."""
         return self._ref.name
 
     def for_tenant(self, name: str) -> "Log":
@@ -132,7 +133,7 @@ class Log(Access, Approvals, Privacy, Projections, Proof, Recorder, Search, Tran
         return facts.to_values(self._fold(user, self._vault.folders.memory))
 
     def facts(self, user: str) -> dict[str, Fact]:
-        """The same, each with its source."""
+        """A user's facts, each with its source."""
         return facts.to_facts(self._fold(user, self._vault.folders.memory))
 
     def view(self, name: str, *, user: str) -> Any:

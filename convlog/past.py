@@ -61,6 +61,7 @@ class Past:
 
     @property
     def id(self) -> str:
+        """Its name within the tenant."""
         return self._ref.name
 
     @property
@@ -75,10 +76,12 @@ class Past:
 
     @property
     def user(self) -> str | None:
+        """Whose it is. None if it is anonymous."""
         return self._state().user
 
     @property
     def title(self) -> str | None:
+        """As `label` last set it."""
         return self._state().title
 
     def at(self, point: int | datetime) -> "Past":
@@ -101,7 +104,7 @@ class Past:
         return transcripts.last(head, last) if head else []
 
     def transcript(self) -> Iterator[Entry]:
-        """The same as entries, oldest first and lazily, for a transcript too long to hold."""
+        """The transcript as entries, oldest first and lazily, for one that is too long to hold."""
         head = self._head()
         return map(Entry.of, transcripts.oldest_first(head) if head else ())
 
@@ -183,7 +186,7 @@ class Past:
         return facts.to_values(self._fold_facts(self._head(), self._ref.tenant.vault.folders.memory))
 
     def facts(self) -> dict[str, Fact]:
-        """The same, each with its source."""
+        """Those facts, each with its source."""
         return facts.to_facts(self._fold_facts(self._head(), self._ref.tenant.vault.folders.memory))
 
     def view(self, name: str) -> Any:

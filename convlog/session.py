@@ -147,7 +147,7 @@ class Session(Past):
         return approvals.get(self._ref, values.name(id, "an approval's id"))
 
     def approvals(self) -> list[Approval]:
-        """All those of this fork family, whatever their status, oldest first."""
+        """The approvals of this fork family, whatever their status, oldest first."""
         head = self._ref.current()
         return approvals.of_family(head) if head else []
 

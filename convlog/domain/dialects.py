@@ -35,6 +35,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 def read(message: Message) -> Reading:
+    """A message's role, text, tool calls and results, whatever its dialect."""
     if "contents" in message:
         return _agent_framework(message)
     if isinstance(message.get("type"), str) and (message["type"] == "message" or "role" not in message):

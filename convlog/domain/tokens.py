@@ -14,9 +14,10 @@ _ASCII = bytes(range(128))
 
 
 def estimate_tokens(message: Message) -> int:
-    """Errs on the high side: one token for three ASCII characters of the message's JSON, and one for two other bytes.
+    """A message's tokens, erring on the high side, with no tokenizer.
 
-    That is 1.5 for a Chinese character. An attachment counts as one large image, whether it is inline or a link.
+    It counts one for three ASCII characters of the message's JSON, and one for two other bytes, which is 1.5 for a
+    Chinese character. An attachment counts as one large image, whether it is inline or a link.
     """
     fields, attachments = dict(message), 0
     for name in ("content", "contents", "output"):
