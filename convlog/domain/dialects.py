@@ -35,6 +35,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 def read(message: Message) -> Reading:
+    """A message's role, text, tool calls and results, whatever its dialect."""
     if "contents" in message:
         return _agent_framework(message)
     if isinstance(message.get("type"), str) and (message["type"] == "message" or "role" not in message):
@@ -125,7 +126,7 @@ def _agent_framework(message: Message) -> Reading:
 
 def _role(message: Message) -> str:
     role = message.get("role")
-    return _string(role.get("value") if isinstance(role, dict) else role)
+    return role if isinstance(role, str) else _string(role.get("value") if isinstance(role, dict) else None)
 
 
 def _call(call_id: object, function: object) -> ToolCall:
