@@ -45,10 +45,11 @@ def new(open_log):
 
 def test_a_reader_sees_the_whole_old_view_and_then_the_whole_new_one(new, url, texts):
     seen, done = [], threading.Event()
+    sql(url, "CREATE VIEW mine AS SELECT text FROM {} ORDER BY _position")
 
     def read():
         while not done.is_set():
-            seen.append(stored(url))
+            seen.extend([stored(url), [text for (text,) in sql(url, "SELECT * FROM mine")]])
 
     with ThreadPoolExecutor(1) as thread:
         reader = thread.submit(read)
