@@ -179,6 +179,7 @@ def test_old_and_new_code_run_side_by_side_and_the_old_stands_down(log, new, url
             for number in range(10):
                 texts += talk(log, 2, f"deploy-{number}")
             level(new, version=2)
+            until(lambda: tables(url) == ["said"])  # on SQLite, the follower removes the old table as it goes
         late = talk(log, 1, "late")
         with pytest.raises(convlog.ConflictError, match="at version 2"):
             log.catch_up("said")
