@@ -40,6 +40,7 @@ def draft_messages(messages: Sequence[Any], key: str | None, time: datetime | No
         messages = messages[0]
     if not messages:
         raise InvalidInputError("append needs at least one message")
+    _check_count(len(messages), values.MAX_WRITE_MESSAGES, "messages")
     said = None if time is None else values.to_micros(time, "time")
     drafts, size = [], 0
     for index, message in enumerate(messages):
@@ -56,6 +57,7 @@ def draft_messages(messages: Sequence[Any], key: str | None, time: datetime | No
 def draft_facts(facts: Mapping[str, Any]) -> list[ProfileUpdated]:
     if not isinstance(facts, Mapping):
         raise InvalidInputError(f"facts must be a dict of names and values, not {type(facts).__name__}")
+    _check_count(len(facts), values.MAX_WRITE_FACTS, "facts")
     names = [values.name(name, "a fact's name") for name in facts]
     checked = values.checked(facts, "facts")
     return [ProfileUpdated(name=name, value=checked[name]) for name in names]
@@ -64,12 +66,13 @@ def draft_facts(facts: Mapping[str, Any]) -> list[ProfileUpdated]:
 def draft_forgetting(names: Sequence[str]) -> list[ProfileUpdated]:
     if not names:
         raise InvalidInputError("forget needs the name of at least one fact")
+    _check_count(len(names), values.MAX_WRITE_FACTS, "facts")
     unique = dict.fromkeys(values.name(name, "a fact's name") for name in names)
     return [ProfileUpdated(name=name, forgotten=True) for name in unique]
 
 
 def draft_summary(through: int, summary: str) -> Reduced:
-    if not isinstance(summary, str) or not summary.strip():
+    if not isinstance(summary, str) or not summary or summary.isspace():
         raise InvalidInputError("summary must be a string with some text in it")
     return Reduced(through=values.whole(through, "through"), summary=values.checked(summary, "summary"))
 
@@ -142,6 +145,11 @@ def reduce(session: str, draft: Reduced, newest: int, surviving: int) -> list[Re
             "so the summary is out of date and was not stored"
         )
     return [replace(draft, through=newest)]
+
+
+def _check_count(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InvalidInputError(f"one write may hold {limit:,} {what}, not {count:,}; write fewer at once")
 
 
 def _check_write_size(size: int) -> None:

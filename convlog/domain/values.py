@@ -1,6 +1,7 @@
 """What may be stored: JSON values, names and times, within stated limits."""
 
 import math
+import reprlib
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
 from enum import Enum
@@ -12,15 +13,20 @@ from convlog.errors import InvalidInputError
 
 MAX_VALUE_BYTES = 32 * 2**20
 MAX_WRITE_BYTES = 256 * 2**20
+MAX_WRITE_MESSAGES = 100_000
+MAX_WRITE_FACTS = 10_000
 MAX_DEPTH = 128
 MAX_NAME_LENGTH = 256
 MAX_TITLE_LENGTH = 4096
 MAX_NUMBER = 2**63 - 1  # for versions, sizes and limits
 MAX_INTEGER = 10**4000  # Python refuses to parse integers of more than 4,300 digits
 
+_TOO_LARGE = f"goes over the limit of {MAX_VALUE_BYTES >> 20} MiB"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _EARLIEST, _LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+_brief = reprlib.Repr()
+_brief.maxlevel, _brief.maxstring, _brief.maxother = 2, 80, 80
 
 
 class _Unfit(Exception):
@@ -37,7 +43,7 @@ def to_json(value: object, what: str) -> bytes:
     msgspec alone would turn NaN into null, and bytes, dates and integer keys into strings.
     """
     try:
-        encoded = msgspec.json.encode(_plain(value, 1, [MAX_VALUE_BYTES]))
+        encoded = msgspec.json.encode(_Copier().plain(value, 1))
     except _Unfit as unfit:
         path = "".join(f"[{shown(step):.40}]" for step in unfit.path[:-13:-1])
         raise InvalidInputError(f"{what}{path} {unfit.cause}; nothing was written") from None
@@ -51,62 +57,83 @@ def checked(value: object, what: str) -> Any:
     return msgspec.json.decode(to_json(value, what))
 
 
-_TOO_LARGE = f"goes over the limit of {MAX_VALUE_BYTES >> 20} MiB"
+class _Copier:
+    """Copies a value into JSON's own types. It counts a lower bound of the size, to refuse a huge one early."""
 
+    def __init__(self) -> None:
+        self._size = 0
+        # A large container that occurs twice is copied once, or a few shared ones could stand for billions of items.
+        self._large: dict[tuple[int, int], tuple[Any, int, object]] = {}
 
-def _plain(value: Any, depth: int, room: list[int]) -> Any:
-    """`room` counts down a lower bound of the size, so that a huge value is refused before it is encoded."""
-    room[0] -= len(value) if isinstance(value, str) else 2 * len(value) if isinstance(value, (list, tuple)) else 0
-    if room[0] < 0:
-        raise _Unfit(_TOO_LARGE)
-    if type(value) is str:
-        return value if value.isascii() else mend(value)
-    if value is None or value is True or value is False:
-        return value
-    if isinstance(value, (dict, list, tuple, Mapping)):
+    def plain(self, value: Any, depth: int) -> Any:
+        if isinstance(value, str):
+            self._count(len(value))
+            return value if type(value) is str and value.isascii() else mend(value)
+        if value is None or value is True or value is False:
+            return value
+        if isinstance(value, (dict, list, tuple)):
+            return self._container(value, depth)
+        if isinstance(value, int):
+            if abs(value) >= MAX_INTEGER:
+                raise _Unfit("has more than 4,000 digits")
+            self._count(value.bit_length() // 4)
+            return int(value)
+        if isinstance(value, float):
+            if not math.isfinite(value):
+                raise _Unfit(f"is {value}, which JSON cannot hold")
+            return float(value)
+        if isinstance(value, Mapping):
+            return self._container(value, depth)
+        if isinstance(value, Enum):
+            return self.plain(value.value, depth)
+        if hasattr(value, "model_dump") and not isinstance(value, type):  # pydantic
+            # The openai client's models fill in fields that the provider never sent. Anyone else's defaults are meant.
+            as_sent = any(cls.__module__.startswith("openai.") for cls in type(value).__mro__)
+            return self.plain(value.model_dump(by_alias=True, exclude_unset=as_sent, warnings=False), depth)
+        raise _Unfit(f"is of type {type(value).__name__}, which JSON cannot hold")
+
+    def _container(self, value: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise _Unfit(f"is nested more than {MAX_DEPTH} levels deep")
-        return _container(value, depth + 1, room)
-    if isinstance(value, Enum):
-        return _plain(value.value, depth, room)
-    if isinstance(value, str):
-        return mend(value)
-    if isinstance(value, int):
-        if abs(value) >= MAX_INTEGER:
-            raise _Unfit("has more than 4,000 digits")
-        return int(value)
-    if isinstance(value, float):
-        if not math.isfinite(value):
-            raise _Unfit(f"is {value}, which JSON cannot hold")
-        return float(value)
-    if hasattr(value, "model_dump") and not isinstance(value, type):  # pydantic
-        # The openai client's models fill in fields that the provider never sent. Anyone else's defaults are meant.
-        as_sent = any(cls.__module__.startswith("openai.") for cls in type(value).__mro__)
-        return _plain(value.model_dump(by_alias=True, exclude_unset=as_sent, warnings=False), depth, room)
-    raise _Unfit(f"is of type {type(value).__name__}, which JSON cannot hold")
+        if self._large and (known := self._large.get((id(value), depth))):
+            self._count(known[1])
+            return known[0]
+        before = self._size
+        copy = self._list(value, depth + 1) if isinstance(value, (list, tuple)) else self._dict(value, depth + 1)
+        if self._size - before > 1024:
+            self._large[id(value), depth] = (copy, self._size - before, value)  # held, so that its id stays its own
+        return copy
 
+    def _list(self, value: Collection[Any], depth: int) -> list[Any]:
+        self._count(2 * len(value))
+        items: list[Any] = []
+        try:
+            for item in value:
+                items.append(self.plain(item, depth))
+        except _Unfit as unfit:
+            unfit.path.append(len(items))
+            raise
+        return items
 
-def _container(value: Any, depth: int, room: list[int]) -> Any:
-    step: Any = None
-    try:
-        if isinstance(value, (list, tuple)):
-            items = []
-            for step, item in enumerate(value):  # noqa: B007
-                items.append(_plain(item, depth, room))
-            return items
-        fields = {}
-        for step, item in value.items():
-            if not isinstance(step, str):
-                raise _Unfit(f"has a key of type {type(step).__name__}, and JSON keys are strings")
-            key = step if type(step) is str and step.isascii() else mend(step)
-            room[0] -= len(key) + len('"":0,')
-            if key in fields:
-                raise _Unfit("repeats a key once lone surrogates are replaced")
-            fields[key] = _plain(item, depth, room)
+    def _dict(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for key, item in value.items():
+            try:
+                if not isinstance(key, str):
+                    raise _Unfit(f"has a key of type {type(key).__name__}, and JSON keys are strings")
+                self._size += len('"":0,')
+                if (name := self.plain(key, depth)) in fields:
+                    raise _Unfit("repeats a key once lone surrogates are replaced")
+                fields[name] = self.plain(item, depth)
+            except _Unfit as unfit:
+                unfit.path.append(key)
+                raise
         return fields
-    except _Unfit as unfit:
-        unfit.path.append(step)
-        raise
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > MAX_VALUE_BYTES:
+            raise _Unfit(_TOO_LARGE)
 
 
 def mend(text: str) -> str:
@@ -117,7 +144,7 @@ def mend(text: str) -> str:
 def shown(value: object) -> str:
     """A bad value, short enough for an error's message."""
     try:
-        return f"{value!r:.80}"
+        return f"{_brief.repr(value[:80] if isinstance(value, bytes) else value):.80}"
     except ValueError:  # Python refuses to print an integer of thousands of digits
         return f"<{type(value).__name__}>"
 
