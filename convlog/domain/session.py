@@ -18,6 +18,8 @@ from convlog.domain.events import (
     Started,
 )
 
+LARGE_BYTES = 2**16
+
 
 class State(msgspec.Struct, frozen=True, array_like=True):
     """All that the next decision needs. It holds versions rather than text, and does not grow with the transcript."""
@@ -31,6 +33,7 @@ class State(msgspec.Struct, frozen=True, array_like=True):
     sandbox: int | None = None  # in a sandbox, the revision of the user's facts that it sees
     changed: int = 0  # the last event that changed the transcript
     last: int = 0  # the transcript's newest message
+    large: int = 0  # the newest message that is too large to read before it is asked for
     instructions: tuple[int, ...] = ()  # its leading system and developer messages
     summary: int = 0  # the summary in force, and the last message that it covers
     through: int = 0
@@ -52,12 +55,7 @@ def evolve(state: State, event: Event) -> State:
     state = replace(state, version=version, micros=event.micros)
     match event:
         case MessageAppended():
-            leading = state.last == (state.instructions[-1] if state.instructions else 0)
-            if leading and dialects.is_instruction(event.message):
-                state = replace(state, instructions=(*state.instructions, version))
-            backdated = state.backdated or event.source_micros is not None
-            replied = event.call is not None or (state.replied and event.reading.role == "user")
-            return replace(state, last=version, changed=version, backdated=backdated, replied=replied)
+            return _with_message(state, event)
         case Retracted(keep=keep):
             kept = tuple(instruction for instruction in state.instructions if instruction <= keep)
             state = replace(state, last=keep, changed=version, retracted=version, instructions=kept)
@@ -79,6 +77,24 @@ def evolve(state: State, event: Event) -> State:
         case Started() | Assigned():
             return _with_user(state, event.user)
     return state
+
+
+def is_large(event: Event) -> bool:
+    return isinstance(event, MessageAppended) and len(event.raw) > LARGE_BYTES
+
+
+def _with_message(state: State, event: MessageAppended) -> State:
+    leading = state.last == (state.instructions[-1] if state.instructions else 0)
+    if leading and dialects.is_instruction(event.message):
+        state = replace(state, instructions=(*state.instructions, event.version))
+    return replace(
+        state,
+        last=event.version,
+        changed=event.version,
+        large=event.version if is_large(event) else state.large,
+        backdated=state.backdated or event.source_micros is not None,
+        replied=event.call is not None or (state.replied and event.reading.role == "user"),
+    )
 
 
 def _with_user(state: State, user: str | None) -> State:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from convlog import telemetry
 from convlog.domain.events import Event, Started
+from convlog.domain.session import LARGE_BYTES
 from convlog.errors import ConflictError, ErasedError, InvalidInputError, NotFoundError, TamperedError
 from convlog.repository import sessions, users
 from convlog.repository.folding import Point
@@ -24,7 +25,6 @@ from convlog.stores.records import Mark, NewStream, Write
 T = TypeVar("T")
 
 _TRIES = 12
-_LARGE_WRITE = 2**16  # a snapshot follows such a write, so that the next load need not read it
 
 
 class Batch:
@@ -84,7 +84,7 @@ def extend(
         due[point.place] = folder.seal(head.stream, point, encoded)
 
     point = folder.advance(Point(state.version, head.link, state), events, keep)
-    large = sum([len(row.state) for row in write.rows]) > _LARGE_WRITE
+    large = sum([len(row.state) for row in write.rows]) > LARGE_BYTES  # the next load should not have to read it
     if (large or forked_from) and (encoded := folder.encode(point.state)):
         keep(point, encoded)
     write.snapshots += due.values()

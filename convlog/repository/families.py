@@ -2,6 +2,8 @@
 
 from __future__ import annotations  # or those of inner functions are evaluated on every write
 
+from itertools import groupby
+
 from msgspec.structs import replace
 
 from convlog.domain import facts
@@ -15,7 +17,7 @@ from convlog.repository.moments import Moment
 from convlog.repository.sessions import TYPICAL_REACH, Head
 from convlog.repository.tenant import Tenant
 from convlog.repository.users import User
-from convlog.sealing.streams import SESSION
+from convlog.sealing.streams import SESSION, Stream
 from convlog.stores.contract import Disconnected
 
 
@@ -76,23 +78,21 @@ def _check_free(session: str, user: str | None, wanted: str) -> None:
 def _locked_family(tenant: Tenant, root: int) -> list[Head]:
     """With the root locked no fork can join, so the second look sees every member at rest."""
     tenant.store.lock(tenant.id, [row.id for row in tenant.store.streams("family", tenant=tenant.id, root=root)])
-    heads = []
+    heads, opened = [], dict[int, Stream]()
     for row in tenant.store.streams("family", tenant=tenant.id, root=root):
-        if row.type != SESSION:
-            continue
-        history = History(tenant, tenant.with_ancestors(row))
-        heads.append(
-            sessions.load(history, row.tip, row.owner, history.snapshot(tenant.folders.window.label, row.tip.version))
-        )
+        if row.type == SESSION:
+            history = History(tenant, tenant.with_ancestors(row, opened))
+            snapshot = history.snapshot(tenant.folders.window.label, row.tip.version)
+            heads.append(sessions.load(history, row.tip, row.owner, snapshot))
     return heads
 
 
 def _adopt(members: list[Head], user: User, draft: Assigned) -> None:
     """The family's facts are appended anew, oldest first, to count for the user. Then each member learns its user."""
     members = [replace(head, owner=user.stream.id) for head in members]
-    for index, fact in _adopted(members, user):
-        anew = replace(fact, session=None, version=0, micros=0, link=b"", masked=b"")
-        members[index], user = _send(members[index], facts.update(user.profile, [anew], user.tip.revision), user)
+    for index, run in groupby(_adopted(members, user), key=lambda pair: pair[0]):
+        anew = [replace(fact, session=None, version=0, micros=0, link=b"", masked=b"") for _, fact in run]
+        members[index], user = _send(members[index], facts.update(user.profile, anew, user.tip.revision), user)
     for head in members:
         _send(head, [replace(draft)], user)
 

@@ -54,18 +54,21 @@ class Folder:
             ) from None
 
     def advance(self, point: Point, events: Iterable[Event], keep: Keep | None = None) -> Point:
-        """Apply events, and pass each state that is due for a snapshot to `keep`."""
+        """Apply events, and pass each state that is due for a snapshot to `keep`.
+
+        A small state is also due after a large message, so that the next load need not read that.
+        """
         place, link, state, spacing = point.place, point.link, point.state, _EVERY
         for event in events:
             place, link = place + 1, event.link
             if type(event) is not Erased:
                 state = plugins.apply(self.fold, state, event, self._upcast)
-            if keep and place and place % spacing == 0:
+            if keep and place and (place % spacing == 0 or session.is_large(event)):
                 if (encoded := self.encode(state)) is None:
                     spacing *= 2
                     continue
                 spacing = max(_EVERY, 1 << (len(encoded) // _BYTES_PER_EVENT).bit_length())
-                if place % spacing == 0:
+                if place % spacing == 0 or (spacing == _EVERY and session.is_large(event)):
                     keep(Point(place, link, state), encoded)
         return Point(place, link, state)
 

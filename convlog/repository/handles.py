@@ -1,13 +1,10 @@
 """What a handle knows: which tenant and session it names, and which stream that turned out to be."""
 
-from contextlib import suppress
-
 from convlog.errors import InvalidInputError, NotFoundError, TamperedError
 from convlog.repository import sessions
 from convlog.repository.sessions import Head
 from convlog.repository.tenant import Tenant
 from convlog.repository.vault import Vault
-from convlog.sealing.streams import SESSION
 
 
 class TenantRef:
@@ -53,13 +50,12 @@ class SessionRef:
 
     def bind(self) -> None:
         """Note which session has this name now, so that its erasure reaches this handle even before its first use."""
-        if self.user is not None:
-            if self.cached() is None:
+        if self.cached() is None:
+            try:
                 self.current(sessions.TYPICAL_REACH)
-        elif self._glimpse is None:
-            with suppress(TamperedError):  # the first use reports it
-                if (tenant := self.tenant.find()) and (found := tenant.find(SESSION, self.name, "")):
-                    self._glimpse = (found[0].id, 0)
+            except TamperedError:
+                if self.user is not None:  # with no user to check, its first use reports it
+                    raise
 
     def cached(self) -> Head | None:
         """The cached head, which may be stale, if nothing in it speaks against this handle."""

@@ -74,7 +74,10 @@ def current(tenant: Tenant, name: str, reach: int = 0) -> Head | None:
     if found is None:
         return None
     stream, row, snapshot = found
-    return remember(load(History(tenant, stream), row.tip, row.owner, snapshot, reach))
+    history = History(tenant, stream)
+    if snapshot is None and stream.parent:  # a rebuild leaves a young fork only its ancestors' snapshots
+        snapshot = history.snapshot(tenant.folders.window.label, row.tip.version)
+    return remember(load(history, row.tip, row.owner, snapshot, reach))
 
 
 def load(history: History, tip: Tip, owner: int, snapshot: Snapshot | None, reach: int = 0) -> Head:
@@ -147,10 +150,10 @@ def _caught_up(head: Head, tip: Tip) -> Head | None:
 
 
 def _build(history: History, version: int, owner: int, snapshot: Snapshot | None, reach: int) -> Head:
-    """One query reads the events since the snapshot, the last `reach`, and the instructions and summary."""
+    """One query reads the events since the snapshot, the last `reach` small ones, the instructions and the summary."""
     folder = history.tenant.folders.window
     start = folder.start(history.holder(snapshot.version if snapshot else 0), snapshot)
-    first = max(0, min(start.place, max(version - reach + 1, start.state.through)))
+    first = max(0, min(start.place, max(version - reach + 1, start.state.through, start.state.large + 1)))
     pins = [pin for pin in sorted((*start.state.instructions, start.state.summary)) if reach and 0 < pin < first]
     events = history.read([*((pin, pin) for pin in pins), (first, version)])
     pinned = [next(events) for _ in pins]

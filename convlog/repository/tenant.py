@@ -41,19 +41,19 @@ class Tenant:
         except TamperedError as error:
             raise TamperedError(error.cause, name if type == SESSION else None) from None
 
-    def with_ancestors(self, row: StreamRow) -> Stream:
-        if not row.parent:
-            return self.open(row)
-        rows = {found.id: found for found in self.store.streams("ancestors", tenant=self.id, parent=row.parent)}
+    def with_ancestors(self, row: StreamRow, opened: dict[int, Stream] | None = None) -> Stream:
+        """Pass the same `opened` for many members of a family, and each ancestor is read and opened once."""
+        opened = {} if opened is None else opened
         line = [row]
-        while line[-1].parent:
-            if line[-1].parent not in rows:
-                raise self.open(row).tampered("a session that it was forked from is gone")
-            line.append(rows.pop(line[-1].parent))
-        stream = self.open(line.pop())
-        while line:
-            stream = self.open(line.pop(), stream)
-        return stream
+        if row.parent and row.parent not in opened:
+            rows = {found.id: found for found in self.store.streams("ancestors", tenant=self.id, parent=row.parent)}
+            while (parent := line[-1].parent) and parent not in opened:
+                if parent not in rows:
+                    raise self.open(row).tampered("a session that it was forked from is gone")
+                line.append(rows.pop(parent))
+        for member in reversed(line):
+            opened[member.id] = self.open(member, opened.get(member.parent))
+        return opened[row.id]
 
     def streams(self, ids: Iterable[int]) -> dict[int, Stream]:
         """These streams, without their ancestors."""

@@ -113,3 +113,21 @@ def test_memory_after_thousands_of_changes_reads_few_rows(log, open_log, metered
     with metered(cold := open_log()) as cost:
         assert cold.memory("alice") == dict.fromkeys("abcdefghij", 199)
     assert cost.rows < FEW_ROWS
+
+
+def test_a_young_fork_is_still_cheap_to_read_after_a_rebuild(chat, log, cold_window):
+    chat.append(numbered(3000))
+    chat.fork(at=2995, id="fork")
+    log.rebuild("window")
+    window, cost = cold_window("fork")
+    assert window == numbered(20, 2976)
+    assert cost.rows < FEW_ROWS
+
+
+def test_opening_or_forking_a_session_does_not_read_its_large_messages(chat, open_log, metered):
+    large = [user(str(number) * 100_000) for number in range(30)]
+    chat.append(large)
+    with metered(cold := open_log()) as cost:
+        fork = cold.session("chat", user="alice").fork(at=25)
+    assert cost.rows < 8
+    assert fork.window(20) == large[5:25]
