@@ -2,10 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import convlog
+from convlog import aio
 from convlog.assistant import Summaries
+
+AnyLog = convlog.Log | aio.Log
 
 
 @contextmanager
@@ -16,6 +20,29 @@ def extra(name: str) -> Iterator[None]:
     except ModuleNotFoundError as missing:
         advice = f"this adapter is an extra; in your clone of convlog, run: pip install '.[{name}]'"
         raise ModuleNotFoundError(f"{missing}: {advice}", name=missing.name) from None
+
+
+async def refuse_to_start(chat: aio.Session, advice: str) -> None:
+    """For a handle that names no user. It may resume a session, which knows its own."""
+    if not await chat.exists:
+        raise convlog.InvalidInputError(
+            f"session {chat.id!r} has no user, so erasing a user would miss it; {advice}, or anonymous=True"
+        )
+
+
+async def find_approval(chat: aio.Session, id: str) -> convlog.Approval | None:
+    with suppress(convlog.NotFoundError):
+        return await chat.approval(id)
+    return None
+
+
+async def settle(
+    chat: aio.Session, approval: convlog.Approval, *, approved: bool, actor: str | None = None
+) -> convlog.Approval:
+    """Log a decision, unless the log has the same one. It refuses one that was spent, or decided the other way."""
+    if approval.status == ("approved" if approved else "denied"):
+        return approval
+    return await (chat.approve if approved else chat.deny)(approval.id, actor=actor or "application")
 
 
 def limits(

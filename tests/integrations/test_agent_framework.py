@@ -4,7 +4,6 @@ import subprocess
 import sys
 import threading
 
-import msgspec
 import pytest
 from agent_framework import (
     Agent,
@@ -17,6 +16,7 @@ from agent_framework import (
     tool,
 )
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
+from running import Profile, alice, events, run, streamed_or_not, texts
 
 import convlog
 from convlog.assistant import Summaries
@@ -33,28 +33,7 @@ from convlog.integrations.agent_framework import (
 from lib.model import Reply
 
 pytestmark = pytest.mark.anyio
-streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 REFUND = Reply(calls=[("refund", {"order": 7})])
-
-
-class Profile(msgspec.Struct):
-    name: str
-
-
-@pytest.fixture
-def url(sqlite_url):
-    """The adapter does not know which store it has, and the examples run on Postgres."""
-    return sqlite_url
-
-
-@pytest.fixture
-def client(api):
-    return OpenAIChatCompletionClient("m", async_client=api)
-
-
-@pytest.fixture
-def ran():
-    return []
 
 
 @pytest.fixture
@@ -67,25 +46,8 @@ def refund(ran):
     return refund
 
 
-def alice():
-    return session_for("chat", user="alice")
-
-
-async def run(agent, message, session=None, stream=False):
-    started = agent.run(message, session=session or alice(), stream=stream)
-    return await (started.get_final_response() if stream else started)
-
-
-def texts(messages):
-    return [convlog.read_message(message).text for message in messages]
-
-
 def sent(model, field="content"):
     return [message.get(field) for message in model.received[-1].json["messages"]]
-
-
-def events(log, kind):
-    return [event for event in log.session("chat").events() if event.kind == kind]
 
 
 @streamed_or_not
@@ -139,7 +101,9 @@ async def test_attaching_twice_is_refused_and_other_agents_keep_their_client(log
 
 async def test_filters_choose_what_is_stored_and_provided_and_the_window_stays_valid(log, client, model):
     filters = {"store_filter": lambda m: "secret" not in m.text, "provide_filter": lambda m: m.role != "tool"}
-    agent = attach(Agent(client, tools=[FunctionTool(name="look", func=lambda: "found")]), log, last=3, **filters)
+    agent = attach(
+        Agent(client, tools=[FunctionTool(name="look", func=lambda: "found")]), log, last=3, record=False, **filters
+    )
     model.say("first", Reply(calls=[("look", {})]), "second")
     for message in ("a secret", "look", "again"):
         await run(agent, message)
@@ -154,6 +118,33 @@ async def test_a_chat_that_plain_openai_code_began_is_continued(log, client, mod
     await run(attach(Agent(client), log), "And?")
     assert sent(model, "role") == ["user", "assistant", "tool", "user"]
     assert sent(model)[2] == "found"
+
+
+async def test_a_chat_that_dotnet_began_is_continued(log, client, model):
+    log.session("chat", user="alice").append(
+        {"role": "user", "authorName": "Alice", "contents": [{"$type": "text", "text": "Look"}]},
+        {"role": "assistant", "contents": [{"$type": "functionCall", "callId": "c", "name": "look", "arguments": {}}]},
+        {"role": "tool", "contents": [{"$type": "functionResult", "callId": "c", "result": "found"}]},
+        {"role": {"value": "assistant"}, "contents": [{"type": "text", "text": "Here"}]},
+    )
+    await run(attach(Agent(client), log), "And?")
+    assert sent(model, "role") == ["user", "assistant", "tool", "assistant", "user"]
+    assert sent(model)[2:] == ["found", "Here", "And?"]
+
+
+@pytest.mark.parametrize("option", [{"store_filter": bool}, {"store_inputs": False}, {"store_outputs": False}])
+async def test_what_is_kept_out_of_the_transcript_is_recorded_only_by_choice(log, client, option):
+    with pytest.raises(convlog.InvalidInputError, match="record=False"):
+        attach(Agent(client), log, **option)
+    await run(attach(Agent(client), log, record=True, **option), "Hi")
+    assert len(log.session("chat").calls()) == 1
+
+
+async def test_history_that_the_framework_keeps_is_not_stored_again_as_state(log, client, model):
+    agent, session = attach(Agent(client), log, load_messages=False), alice()
+    for message in ("one", "two"):
+        await run(agent, message, session)
+    assert (sent(model), events(log, "agent.state")) == (["one", "You said: one", "two"], [])
 
 
 async def test_a_summary_is_stored_once_and_stands_for_the_older_messages(log, client, model):

@@ -28,10 +28,11 @@ def _settings(url, model, tmp_path, monkeypatch, _no_settings_from_the_environme
 
 
 @pytest.fixture
-def here(capsys):
+def here(capsys, monkeypatch):
     """Runs an example in this process, which has already imported the framework."""
 
-    def run(name):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
         runpy.run_path(str(EXAMPLES / name))
         gc.collect()  # or else its client would be closed on a later test's event loop
         return capsys.readouterr().out.splitlines()
@@ -81,11 +82,11 @@ def test_a_name_and_an_age_are_asked_for_and_then_known_to_that_user_alone(model
     assert stranger == first
 
 
-def test_a_tool_waits_for_approval_across_a_restart(model):
+def test_a_tool_waits_for_approval_across_a_restart(model, here):
     model.say(Reply(calls=[("refund", {"order": 1138})]), "Done")
     asked = 'approval-requested shop refund {"order":1138}'
     assert output(start("approve.py", "ask")) == [asked]
-    assert output(start("approve.py", "approve", "carol")) == [
+    assert here("approve.py", "approve", "carol") == [
         "Done",
         asked,
         "approval-decided carol refund approved",

@@ -7,28 +7,18 @@ import pytest
 from agent_framework import Agent, ContextProvider, FunctionTool, MiddlewareFailure, chat_middleware, tool
 from agent_framework.exceptions import ChatClientException
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
+from running import run, streamed_or_not
 
 import convlog
 from convlog.integrations.agent_framework import attach, decide, decisions, session_for
 from lib.model import Raw, Reply
 
-pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("url", ["sqlite"], indirect=True)]
-streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
+pytestmark = pytest.mark.anyio
 BOOK = Reply(calls=[("book", {"day": "2030-01-02"})])
-
-
-@pytest.fixture
-def client(api):
-    return OpenAIChatCompletionClient("m", async_client=api)
 
 
 def book(day: date) -> dict:
     return {"booked": day.isoformat()}
-
-
-async def run(agent, message, stream=False):
-    started = agent.run(message, session=session_for("chat", user="alice"), stream=stream)
-    return await (started.get_final_response() if stream else started)
 
 
 def roles(messages):
@@ -40,10 +30,10 @@ async def test_a_tool_that_ran_is_in_the_next_window_even_if_the_run_fails(log, 
     agent, chat = attach(Agent(client, tools=[book]), log), log.session("chat")
     model.say(BOOK, Raw(500))
     with pytest.raises(ChatClientException):
-        await run(agent, "Book it", stream)
+        await run(agent, "Book it", stream=stream)
     assert [event.arguments for event in chat.events() if event.kind == "tool-started"] == ['{"day": "2030-01-02"}']
     assert [event.result for event in chat.events() if event.kind == "tool-finished"] == ['{"booked": "2030-01-02"}']
-    await run(agent, "Well?", stream)
+    await run(agent, "Well?", stream=stream)
     assert roles(model.received[-1].json["messages"]) == "user assistant tool user"
 
 
@@ -51,10 +41,10 @@ async def test_a_tool_that_ran_is_in_the_next_window_even_if_the_run_fails(log, 
 async def test_a_chat_goes_on_after_an_approved_tool_ran_and_the_model_failed(log, client, model, stream):
     agent = attach(Agent(client, tools=[tool(book, approval_mode="always_require")]), log)
     model.say(BOOK, Raw(500))
-    [request] = (await run(agent, "Book it", stream)).user_input_requests
+    [request] = (await run(agent, "Book it", stream=stream)).user_input_requests
     with pytest.raises(ChatClientException):
-        await run(agent, decide(request, True, actor="carol"), stream)
-    await run(agent, "Well?", stream)
+        await run(agent, decide(request, True, actor="carol"), stream=stream)
+    await run(agent, "Well?", stream=stream)
     sent = model.received[-1].json["messages"]
     assert (roles(sent), sent[2]["content"]) == ("user assistant tool user", '{"booked": "2030-01-02"}')
 
@@ -78,7 +68,7 @@ async def test_rounds_of_tools_are_stored_once_as_the_framework_returns_them(log
     agent = attach(Agent(kind("m", async_client=api), name="shop", tools=[book]), log)
     for _ in range(2):
         model.say(Reply("Wait", calls=BOOK.calls * 2), BOOK, "Done")
-        response = await run(agent, "Book it", stream)
+        response = await run(agent, "Book it", stream=stream)
     stored = log.session("chat").messages()
     assert roles(stored) == " ".join(["user assistant tool assistant tool assistant"] * 2)
     assert [each["contents"] for each in stored[7:]] == [each.to_dict()["contents"] for each in response.messages]

@@ -2,10 +2,13 @@ import asyncio
 import json
 import random
 
-import msgspec
 import pytest
 from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool
 from agents.memory import Session
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from running import Profile, run_sdk, streamed_or_not, texts
 
 import convlog
 from convlog.assistant import Memory, Summaries
@@ -13,7 +16,6 @@ from convlog.integrations.openai_agents import ConvlogSession
 from lib.model import Raw, Reply
 
 pytestmark = pytest.mark.anyio
-on_one_store = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
 ITEMS = [
     {"role": "user", "content": "yes"},
@@ -27,10 +29,6 @@ ITEMS = [
 ]
 
 
-class Profile(msgspec.Struct):
-    name: str
-
-
 @function_tool
 def look(order: int) -> dict:
     return {"order": order}
@@ -38,19 +36,10 @@ def look(order: int) -> dict:
 
 async def run(session, api, message, stream=False):
     agent = Agent(name="shop", instructions="Be brief.", model="m", tools=[look])
-    options = {"session": session, "hooks": session.hooks(), "run_config": session.run_config(api)}
-    if not stream:
-        return await Runner.run(agent, message, **options)
-    result = Runner.run_streamed(agent, message, **options)
-    async for _ in result.stream_events():
-        pass
-    return result
+    return await run_sdk(agent, message, session, api, stream)
 
 
-def texts(items):
-    return [convlog.read_message(item).text for item in items]
-
-
+@pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 @pytest.mark.parametrize(("seed", "settings"), [(1, None), (2, {"limit": 3})])
 async def test_random_operations_give_what_the_sdks_sqlite_session_gives(url, log, seed, settings):
     chance, theirs = random.Random(seed), SQLiteSession("chat", session_settings=settings)
@@ -70,26 +59,23 @@ async def test_random_operations_give_what_the_sdks_sqlite_session_gives(url, lo
     theirs.close()
 
 
-@on_one_store
 async def test_clearing_and_popping_erase_nothing(log):
-    session = ConvlogSession("chat", log=log)
+    session = ConvlogSession("chat", log=log, user="alice")
     await session.add_items(ITEMS)
     await session.pop_item()
     await session.clear_session()
     assert (await session.get_items(), log.session("chat").at(len(ITEMS)).messages()) == ([], ITEMS)
 
 
-@on_one_store
 async def test_its_own_window_is_valid_and_an_explicit_limit_is_exact(log):
-    session = ConvlogSession("chat", log=log, last=2)
+    session = ConvlogSession("chat", log=log, user="alice", last=2)
     await session.add_items([ITEMS[0], *ITEMS[4:7], ITEMS[0]])
     assert await session.get_items(-1) == []  # as the SDK's contract says, though its SQLiteSession returns everything
     assert (await session.get_items(), await session.get_items(2)) == ([ITEMS[0]], [ITEMS[6], ITEMS[0]])
 
 
-@on_one_store
 async def test_a_cancelled_write_has_landed_by_the_time_its_caller_hears(log):
-    writing = asyncio.create_task(ConvlogSession("chat", log=log).add_items(ITEMS))
+    writing = asyncio.create_task(ConvlogSession("chat", log=log, user="alice").add_items(ITEMS))
     await asyncio.sleep(0)
     writing.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -97,8 +83,7 @@ async def test_a_cancelled_write_has_landed_by_the_time_its_caller_hears(log):
     assert log.session("chat").messages() == ITEMS
 
 
-@on_one_store
-@pytest.mark.parametrize("stream", [False, True])
+@streamed_or_not
 async def test_a_run_is_recorded_and_its_tool_survives_a_failed_model_call(log, model, api, stream):
     session, chat = ConvlogSession("chat", log=log, user="alice"), log.session("chat")
     model.say(Reply(calls=[("look", {"order": 7})]), Raw(500), "ok", "ok")
@@ -111,8 +96,7 @@ async def test_a_run_is_recorded_and_its_tool_survives_a_failed_model_call(log, 
     assert [call.request for call in chat.calls()] == [request.body for request in model.received]
 
 
-@on_one_store
-@pytest.mark.parametrize("stream", [False, True])
+@streamed_or_not
 async def test_facts_reach_the_same_users_next_session_and_never_the_transcript(log, model, api, stream):
     memory = Memory(Profile, api, model="m")
     model.say("Hello", json.dumps({"facts": {"name": {"value": "Alice", "quote": "I am Alice"}}}))
@@ -124,22 +108,20 @@ async def test_facts_reach_the_same_users_next_session_and_never_the_transcript(
         assert texts(log.session(user).messages()) == ["Who am I?", "ok"]
 
 
-@on_one_store
 async def test_a_summary_stands_for_the_older_items(log, model, api):
     model.otherwise = lambda request: "the gist" if b"Summarise" in request.body else "ok"
-    session = ConvlogSession("chat", log=log, summaries=Summaries(api, model="m", tokens=1000))
+    session = ConvlogSession("chat", log=log, user="alice", summaries=Summaries(api, model="m", tokens=1000))
     for message in ("long " * 300, "longer " * 250, "short", "shorter"):
         await run(session, api, message)
     assert model.received[-1].json["input"][0]["content"].endswith("the gist")
     assert len(log.session("chat").messages()) == 8
 
 
-@on_one_store
 async def test_one_client_records_to_the_session_of_each_run(log, model, api):
     agent = Agent(name="shop", model=OpenAIChatCompletionsModel("m", log.record(api)))
 
     async def turn(name):
-        session = ConvlogSession(name, log=log)
+        session = ConvlogSession(name, log=log, user="alice")
         with session.recording():
             await Runner.run(agent, name, session=session)
 
@@ -148,17 +130,60 @@ async def test_one_client_records_to_the_session_of_each_run(log, model, api):
     assert texts(log.session("a").messages()) == ["a", "You said: a"]
 
 
-@on_one_store
 async def test_the_run_fails_if_the_log_cannot_be_written(log, model, api):
     model.otherwise = lambda request: log.close() or Reply(calls=[("look", {"order": 7})])
     with pytest.raises(convlog.UnavailableError):
-        await run(ConvlogSession("chat", log=log), api, "Look")
+        await run(ConvlogSession("chat", log=log, user="alice"), api, "Look")
     assert len(model.received) == 1
 
 
-@on_one_store
 async def test_the_sdks_default_client_is_the_one_that_is_recorded(log, model, api, monkeypatch):
     monkeypatch.setattr("agents.models._openai_shared._default_openai_client", api.with_options(api_key="chosen"))
-    await run(ConvlogSession("chat", log=log), None, "Hi")
+    await run(ConvlogSession("chat", log=log, user="alice"), None, "Hi")
     assert [request.headers["authorization"] for request in model.received] == ["Bearer chosen"]
     assert len(log.session("chat").calls()) == 1
+
+
+async def test_a_new_session_needs_a_user_unless_it_may_be_anonymous(log, model, api):
+    nameless = ConvlogSession("chat", log=log)
+    for attempt in (run(nameless, api, "Hi"), nameless.add_items(ITEMS)):
+        with pytest.raises(convlog.InvalidInputError, match="anonymous=True"):
+            await attempt
+    assert (model.received, list(log.sessions())) == ([], [])
+    await run(ConvlogSession("chat", log=log, user="alice"), api, "Hi")
+    await run(nameless, api, "Again")
+    await run(ConvlogSession("other", log=log, anonymous=True), api, "Hi")
+    assert [info.user for info in log.sessions()] == [None, "alice"]
+
+
+async def test_closing_a_session_leaves_the_log_open(log):
+    session = ConvlogSession("chat", log=log, user="alice")
+    await session.add_items(ITEMS)
+    session.close()
+    assert log.session("chat").messages() == ITEMS
+
+
+async def test_a_models_name_never_leads_round_the_record_or_to_the_wrong_provider(log, model, api, monkeypatch):
+    monkeypatch.setattr("agents.models._openai_shared.get_default_openai_responses_transport", lambda: "websocket")
+    session = ConvlogSession("chat", log=log, user="alice")
+    for name in ("openai/m", "maker/m"):
+        await run_sdk(Agent(name="shop", model=name), "Hi", session, api)
+    with pytest.raises(convlog.InvalidInputError, match="cannot be recorded"):
+        await run_sdk(Agent(name="shop", model="litellm/maker/m"), "Hi", session, api)
+    assert [call.model for call in log.session("chat").calls()] == ["m", "maker/m"]
+
+
+async def test_the_sdks_traces_hold_no_words_unless_asked(log, api):
+    session = ConvlogSession("chat", log=log, user="alice")
+    assert not session.run_config(api).trace_include_sensitive_data
+    assert session.run_config(api, trace_include_sensitive_data=True).trace_include_sensitive_data
+
+
+async def test_a_tools_span_ends_in_the_context_that_began_it(log, model, api, monkeypatch, caplog):
+    provider, spans = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    monkeypatch.setattr("opentelemetry.trace._TRACER_PROVIDER", provider)
+    model.say(Reply(calls=[("look", {"order": 7})]))
+    await run(ConvlogSession("chat", log=log, user="alice"), api, "Look")
+    assert "execute_tool look" in [span.name for span in spans.get_finished_spans()]
+    assert "Failed to detach" not in caplog.text

@@ -6,12 +6,12 @@ from agent_framework import AgentSession, Content, ContextProvider, Message, Ses
 
 import convlog
 from convlog import aio
-from convlog.integrations.agent_framework.identity import AnyLog, Sessions, Whose, notes
-from convlog.integrations.agent_framework.messages import REQUEST, RESPONSE, RESULT, contents, loaded
+from convlog.integrations._shared import AnyLog, settle
+from convlog.integrations.agent_framework.identity import Sessions, Whose, notes
+from convlog.integrations.agent_framework.messages import REQUEST, RESPONSE, contents
 from convlog.integrations.agent_framework.state import ConvlogSessionStore
 
 _DECIDER = "convlog_decided_by"
-_UNNAMED = "application"
 
 
 def decide(request: Content, approved: bool, *, actor: str) -> Message:
@@ -28,16 +28,17 @@ async def decisions(log: AnyLog, session: AgentSession) -> list[Message]:
     for id, request in notes(session).get("asked", {}).items():
         approval = await chat.approval(id)
         asked = Content.from_dict(request)
-        if approval.decided_by and approval.status != "spent" and not await _has_result(chat, asked):
+        if approval.decided_by and approval.status != "spent" and not await _has_result(chat, asked, approval.version):
             answers.append(decide(asked, approval.status == "approved", actor=approval.decided_by))
     return answers
 
 
-async def _has_result(chat: aio.Session, request: Content) -> bool:
+async def _has_result(chat: aio.Session, request: Content, asked_at: int) -> bool:
     """A run that fails leaves the request open in the state, even if it had stored the call's result."""
     call_id = request.function_call and request.function_call.call_id
-    parts = contents(map(loaded, await chat.window()), "function_call", RESULT)
-    return [part.type for part in parts if part.call_id == call_id][-1:] == [RESULT]
+    entries = await chat.entries(limit=max(await chat.version - asked_at, 0))
+    later = [convlog.read_message(entry.message) for entry in entries if entry.version > asked_at]
+    return any(result.id == call_id for reading in later for result in reading.results)
 
 
 class ConvlogApprovalProvider(ContextProvider):
@@ -49,7 +50,7 @@ class ConvlogApprovalProvider(ContextProvider):
 
     async def before_run(self, *, agent: Any, session: AgentSession, context: SessionContext, state: Any) -> None:
         for response in contents(context.input_messages, RESPONSE):
-            await settle(await self._sessions.open(session), response)
+            await log_decision(await self._sessions.open(session), response)
             notes(session).get("asked", {}).pop(approval_id(response), None)
 
     async def after_run(self, *, agent: Any, session: AgentSession, context: SessionContext, state: Any) -> None:
@@ -63,13 +64,9 @@ def approval_id(content: Content) -> str:
     return str(content.additional_properties.get("_approval_request_id", content.id))
 
 
-async def settle(chat: aio.Session, response: Content) -> convlog.Approval:
-    """Log the decision, unless the log has the same one. It refuses one that was spent, or decided the other way."""
-    approval, granted = await _ask(chat, response, None), response.approved is True
-    if approval.status == ("approved" if granted else "denied"):
-        return approval
-    actor = response.additional_properties.get(_DECIDER, _UNNAMED)
-    return await (chat.approve if granted else chat.deny)(approval.id, actor=actor)
+async def log_decision(chat: aio.Session, response: Content) -> convlog.Approval:
+    approval, actor = await _ask(chat, response, None), response.additional_properties.get(_DECIDER)
+    return await settle(chat, approval, approved=response.approved is True, actor=actor)
 
 
 async def _ask(chat: aio.Session, content: Content, actor: str | None) -> convlog.Approval:

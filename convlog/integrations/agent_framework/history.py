@@ -9,8 +9,8 @@ from agent_framework import AgentSession, HistoryProvider, Message, SessionConte
 
 from convlog import aio
 from convlog.assistant import Summaries
-from convlog.integrations._shared import limits
-from convlog.integrations.agent_framework.identity import KEY, AnyLog, Sessions, Whose, session_for
+from convlog.integrations._shared import AnyLog, limits
+from convlog.integrations.agent_framework.identity import KEY, Sessions, Whose, session_for
 from convlog.integrations.agent_framework.messages import REQUEST, RESPONSE, RESULT, completing, contents, loaded
 from convlog.integrations.agent_framework.rounds import Rounds
 

@@ -14,9 +14,9 @@ from agent_framework import AgentSession
 
 import convlog
 from convlog import aio
+from convlog.integrations._shared import AnyLog, refuse_to_start
 
 KEY = "convlog"
-AnyLog = convlog.Log | aio.Log
 
 
 class Whose(TypedDict, total=False):
@@ -97,14 +97,11 @@ class Sessions:
             user = (caller and await caller.chat.user) or self._user
             kept["user"] = user(session) if callable(user) else user
         chat = self.chat(session)
-        if caller and not await chat.exists:
+        if caller and not await chat.exists:  # if the caller is anonymous, so is this
             await chat.emit("agent.called-by", {"session": caller.chat.id, "version": caller.version})
             await caller.chat.emit("agent.called", {"session": chat.id}, about=caller.version)
         if kept["user"] is None:
-            if not self._anonymous and not await chat.exists:
-                raise convlog.InvalidInputError(
-                    f"session {chat.id!r} has no user, so erasing a user would miss it; run with "
-                    "session=session_for(id, user=...), or give the adapter user=... or anonymous=True"
-                )
+            if not self._anonymous:
+                await refuse_to_start(chat, "run with session=session_for(id, user=...), or give the adapter user=...")
             kept["user"] = await chat.user
         kept["settled"] = True

@@ -1,6 +1,7 @@
 """Between stored messages and the framework's."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from agent_framework import Content, Message
@@ -12,9 +13,10 @@ REQUEST, RESPONSE, RESULT = "function_approval_request", "function_approval_resp
 
 
 def loaded(stored: dict[str, Any]) -> Message:
-    """A message that plain `openai` code or an import wrote is provided as its text, calls and results."""
-    if "contents" in stored:
-        return Message.from_dict(stored)
+    """One that the framework cannot read, as from plain `openai` code or .NET, gives its text, calls and results."""
+    if "contents" in stored and isinstance(stored.get("role"), str):
+        with suppress(TypeError, ValueError):
+            return Message.from_dict(stored)
     reading = convlog.read_message(stored)
     parts = [Content.from_text(reading.text)] if reading.text and not reading.results else []
     parts += [Content.from_function_call(call.id, call.name, arguments=call.arguments) for call in reading.calls]

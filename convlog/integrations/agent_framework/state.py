@@ -7,7 +7,8 @@ from agent_framework import AgentContext, AgentMiddleware, AgentSession, Session
 
 import convlog
 from convlog import aio
-from convlog.integrations.agent_framework.identity import KEY, AnyLog, Sessions, Whose, notes, session_for
+from convlog.integrations._shared import AnyLog
+from convlog.integrations.agent_framework.identity import KEY, Sessions, Whose, notes, session_for
 
 KIND = "agent.state"
 

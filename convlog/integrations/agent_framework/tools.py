@@ -1,7 +1,6 @@
 """The function middleware."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, Unpack
 
 from agent_framework import Content, FunctionInvocationContext, FunctionMiddleware, MiddlewareFailure
@@ -9,9 +8,9 @@ from agent_framework import Content, FunctionInvocationContext, FunctionMiddlewa
 import convlog
 from convlog import aio
 from convlog.assistant import ToolRun
-from convlog.integrations._shared import as_text
+from convlog.integrations._shared import AnyLog, as_text, find_approval
 from convlog.integrations.agent_framework import approvals
-from convlog.integrations.agent_framework.identity import AnyLog, Sessions, Whose
+from convlog.integrations.agent_framework.identity import Sessions, Whose
 
 _UNRECORDED = (convlog.UnavailableError, convlog.TamperedError, convlog.ErasedError, convlog.WrongKeyError)
 
@@ -48,12 +47,12 @@ class ConvlogToolMiddleware(FunctionMiddleware):
 
 async def _tool_run(chat: aio.Session, context: FunctionInvocationContext) -> ToolRun:
     name, call_id = context.function.name, context.metadata.get("call_id")
-    if response := context.metadata.get("approval_response"):
-        with suppress(convlog.NotFoundError):  # a call that only waited beside another was never put to anyone
-            if context.function.approval_mode != "always_require":
-                await chat.approval(approvals.approval_id(response))
-            approval = await approvals.settle(chat, response)
-            return ToolRun(chat, name, approval.arguments, call_id=call_id, approval=approval.id)
+    response = context.metadata.get("approval_response")
+    always = context.function.approval_mode == "always_require"
+    # A call that only waited beside another has a response too, but was never put to anyone.
+    if response and (always or await find_approval(chat, approvals.approval_id(response))):
+        approval = await approvals.log_decision(chat, response)
+        return ToolRun(chat, name, approval.arguments, call_id=call_id, approval=approval.id)
     return ToolRun(chat, name, as_text(context.arguments), call_id=call_id)
 
 

@@ -11,9 +11,10 @@ from agent_framework import Agent, ChatContext, ChatMiddleware, InMemoryHistoryP
 
 import convlog
 from convlog.assistant import Memory
+from convlog.integrations._shared import AnyLog
 from convlog.integrations.agent_framework.approvals import ConvlogApprovalProvider
 from convlog.integrations.agent_framework.history import ConvlogHistoryProvider
-from convlog.integrations.agent_framework.identity import AnyLog, Sessions, Whose
+from convlog.integrations.agent_framework.identity import Sessions, Whose
 from convlog.integrations.agent_framework.memory import ConvlogMemoryProvider, ConvlogRecallProvider
 from convlog.integrations.agent_framework.state import ConvlogStateMiddleware
 from convlog.integrations.agent_framework.tools import ConvlogToolMiddleware
@@ -43,28 +44,32 @@ def attach(
     anonymous: bool = False,
     memory: type[msgspec.Struct] | Memory[Any] | None = None,
     recall: str | None = None,
-    record: bool = True,
-    state: bool = True,
+    record: bool | None = None,
+    state: bool | None = None,
     **history: Any,
 ) -> A:
     """Give an agent history, saved state, tool and approval logging, and recording. Returns the same agent.
 
     `recall` names a table to search, such as "meaning". Other options go to `ConvlogHistoryProvider`.
     """
+    _refuse_other_history(agent)
     whose = Whose(user=user, anonymous=anonymous)
-    if any(
-        isinstance(provider, ConvlogHistoryProvider | InMemoryHistoryProvider) for provider in agent.context_providers
-    ):
+    keeper = ConvlogHistoryProvider(log, **history, **whose)
+    if record is None and (history.get("store_filter") or not (keeper.store_inputs and keeper.store_outputs)):
         raise convlog.InvalidInputError(
-            "this agent already keeps history, and the model would get it twice; "
-            "attach it once, before its first run, and without an InMemoryHistoryProvider"
+            "a recorded call would hold the messages that you keep out of the transcript; "
+            "pass record=False to keep them out of it too, or record=True to accept that"
         )
-    providers = [ConvlogHistoryProvider(log, **history, **whose), ConvlogApprovalProvider(log, **whose)]
-    providers[:0] = [ConvlogRecallProvider(log, using=recall, **whose)] if recall else []
-    providers += [ConvlogMemoryProvider(log, memory, **whose)] if memory else []
+    if state is None:  # unless convlog provides the history, the framework keeps a copy of it in the state
+        state = keeper.load_messages
+
+    providers: list[Any] = [ConvlogRecallProvider(log, using=recall, **whose)] if recall else []
+    providers += [keeper, ConvlogApprovalProvider(log, **whose)]
+    if memory:
+        providers.append(ConvlogMemoryProvider(log, memory, **whose))
     outermost = [ConvlogStateMiddleware(log, **whose)] if state else []
     innermost: list[Any] = [ConvlogToolMiddleware(log, **whose)]
-    if record:
+    if record is not False:
         agent.client = _recorded(agent.client, log)
         innermost.append(ConvlogRecordingMiddleware(log, **whose))
     if getattr(agent.client, "STORES_BY_DEFAULT", False):  # the record must hold all that the model is told
@@ -72,6 +77,14 @@ def attach(
     agent.context_providers[:0] = providers
     agent.middleware = [*outermost, *(agent.middleware or ()), *innermost]
     return agent
+
+
+def _refuse_other_history(agent: Agent[Any]) -> None:
+    if any(isinstance(each, ConvlogHistoryProvider | InMemoryHistoryProvider) for each in agent.context_providers):
+        raise convlog.InvalidInputError(
+            "this agent already keeps history, and the model would get it twice; "
+            "attach it once, before its first run, and without an InMemoryHistoryProvider"
+        )
 
 
 def _recorded(chat_client: Any, log: AnyLog) -> Any:
