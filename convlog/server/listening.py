@@ -19,9 +19,8 @@ def listen(host: str, port: int) -> socket.socket:
         bound = socket.create_server(address, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         raise UnavailableError(f"cannot listen on {host!r}, port {port}: {error}; try --host or --port") from None
-    return socket.socket(
-        proto=protocol, fileno=bound.detach()
-    )  # asyncio turns Nagle's delay off only if told it is TCP
+    # asyncio turns Nagle's delay off only if the socket says that it is TCP, which `create_server` leaves out.
+    return socket.socket(proto=protocol, fileno=bound.detach())
 
 
 def is_loopback(listener: socket.socket) -> bool:

@@ -13,8 +13,8 @@ from convlog import events
 
 T = TypeVar("T")
 
-MAX_HITS = 500
-Number = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+MAX_HITS, LARGEST = 500, 2**31
+Number = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)]
 _Place = tuple[Annotated[datetime, msgspec.Meta(tz=True)], str]
 _TICK = timedelta(microseconds=1)
 
@@ -100,13 +100,12 @@ class Span:
         """From the events alone, since putting a request together can cost the whole transcript."""
         found = [event for event in self.events() if isinstance(event, events.Recorded)]
         answers = {event.call: event for event in found if isinstance(event, events.ModelAnswered)}
-        return [
-            _joined(event, answers[event.version])
-            if event.version in answers
-            else summary(self._past.call(event.version))
-            for event in found
-            if isinstance(event, events.ModelCalled)
-        ]
+        calls = []
+        for event in found:
+            if isinstance(event, events.ModelCalled):
+                answer = answers.get(event.version)  # it may be on a later page
+                calls.append(_joined(event, answer) if answer else summary(self._past.call(event.version)))
+        return calls
 
 
 def summary(call: convlog.Call) -> CallSummary:
@@ -114,9 +113,21 @@ def summary(call: convlog.Call) -> CallSummary:
 
 
 def _joined(called: events.ModelCalled, answer: events.ModelAnswered) -> CallSummary:
-    asked = (called.version, called.time, called.api, called.model, called.purpose, called.actor, called.retry)
-    outcome = (answer.status or None, answer.latency, answer.usage, answer.error, answer.interrupted)
-    return CallSummary(*asked, answer.version, *outcome)
+    return CallSummary(
+        version=called.version,
+        time=called.time,
+        api=called.api,
+        model=called.model,
+        purpose=called.purpose,
+        actor=called.actor,
+        retry=called.retry,
+        answered=answer.version,
+        status=answer.status or None,
+        latency=answer.latency,
+        usage=answer.usage,
+        error=answer.error,
+        interrupted=answer.interrupted,
+    )
 
 
 def _opened(cursor: str, shape: Any) -> Any:

@@ -8,7 +8,8 @@ from urllib.parse import unquote_to_bytes
 
 import msgspec
 from litestar import Request
-from litestar.exceptions import ClientException, PermissionDeniedException
+from litestar.exceptions import ClientException, InternalServerException, PermissionDeniedException
+from litestar.exceptions.http_exceptions import RequestEntityTooLarge
 from litestar.handlers import HTTPRouteHandler
 from litestar.params import HeaderParameter, QueryParameter
 from litestar.types import ASGIApp, Receive, Scope, Send
@@ -59,7 +60,7 @@ def _taken(hints: dict[str, Any], kind: type[QueryParameter | HeaderParameter]) 
 
 
 def _refuse_what_would_be_ignored(request: AnyRequest, query: list[str], headers: list[str]) -> None:
-    """Or `erase?dry_run=true` would erase, and an `undo` that is retried with its key would retract two messages."""
+    """Or `erase?dry_run=true` would erase, and a client would trust a key that nothing checks."""
     for name in request.query_params:
         if name not in query:
             takes = f"only {', '.join(query)}" if query else "nothing"
@@ -68,8 +69,7 @@ def _refuse_what_would_be_ignored(request: AnyRequest, query: list[str], headers
             raise ClientException(f"the query has {name} more than once; nothing was written")
     if request.method == "POST" and "Idempotency-Key" in request.headers and "Idempotency-Key" not in headers:
         raise ClientException(
-            "only an append takes Idempotency-Key; to retry safely, give undo an `expect` and fork an `id`; "
-            "nothing was written"
+            "only an append takes Idempotency-Key; this is safe to retry without one; nothing was written"
         )
 
 
@@ -93,6 +93,17 @@ def closed(app: ASGIApp) -> ASGIApp:
 
 
 class StrictRequest(Request[Any, Any, Any]):
+    async def body(self) -> bytes:
+        try:
+            return await super().body()
+        except RequestEntityTooLarge:
+            limit = self.route_handler.resolve_request_max_body_size()
+            raise RequestEntityTooLarge(
+                f"the body is over {limit:,} bytes; send less at once, and text as UTF-8, not as escapes"
+            ) from None
+        except InternalServerException:  # how the framework says that the client hung up, which is no fault of ours
+            raise ClientException("the body was cut short; nothing was written") from None
+
     async def json(self) -> Any:
         """The framework's parser refuses a lone surrogate, which the log mends, and would take "1" for 1."""
         body = await self.body()

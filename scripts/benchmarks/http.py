@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from socket import socket
 from typing import Any
@@ -22,6 +23,7 @@ from convlog import server
 
 CLIENTS = 100
 _TURNS_EACH = 8
+_HI = {"role": "user", "content": "Hi"}
 
 
 class Client:
@@ -65,7 +67,7 @@ def _turn(place: Place, port: int, secret: str) -> Figure:
                 client.turn(f"s{number // 10}", exchange(chance))
 
         def case(client: Client) -> Callable[[int], Callable[[], object]]:
-            return lambda number: lambda pair=exchange(chance): client.turn(f"s{number // _TURNS_EACH}", pair)  # noqa: B008
+            return lambda number: partial(client.turn, f"s{number // _TURNS_EACH}", exchange(chance))
 
         times = interleave(rounds, {name: case(client) for name, client in clients.items()})
     return ratio("A turn over HTTP, against bare SQL handlers", times["ours"], times["floor"], 2)
@@ -118,9 +120,7 @@ def _session_list(place: Place, key: str) -> Figure:
                 for first in range(0, count, 500):
                     with log._vault.store.transaction():  # only to fill it sooner
                         for number in range(first, min(first + 500, count)):
-                            log.session(f"s{number}", user=f"u{number % 1000}").append(
-                                {"role": "user", "content": "Hi"}
-                            )
+                            log.session(f"s{number}", user=f"u{number % 1000}").append(_HI)
             ports.append((stack.enter_context(_serving(url, key)), secret))
         for port, secret in ports:
             Client(port, secret).ask("/")
@@ -130,7 +130,7 @@ def _session_list(place: Place, key: str) -> Figure:
 
 
 def _page(client: Client, path: str) -> Callable[[int], Callable[[], object]]:
-    return lambda _: lambda: client.ask(path)
+    return lambda _: partial(client.ask, path)
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import http.client
 import json
 from datetime import UTC, datetime
 
@@ -160,7 +161,9 @@ def test_a_fork_starts_from_its_version(api, tenant):
     made = post(api, "fork", "s", before=2, id="t", sandbox=True)
     assert (made.status_code, made.json()["forked_at"], made.json()["sandbox"]) == (201, 1, True)
     assert tenant.session("t").messages() == [user("a")]
-    assert code(post(api, "fork", "s", at=9)) == code(post(api, "fork", "nothing")) == (404, "not-found")
+    assert (
+        code(post(api, "fork", "s", at=9, id="u")) == code(post(api, "fork", "nothing", id="u")) == (404, "not-found")
+    )
 
 
 @on_both_stores
@@ -173,6 +176,7 @@ def test_erasure_can_be_tried_is_stopped_by_a_hold_and_leaves_the_log_verifiable
     assert code(post(api, "erase")) == (400, "invalid-input")
     assert post(api, "erase", user="alice", reason="asked").json()["users"] == ["alice"]
     assert code(api.get("/v1/messages?session=order-7")) == (404, "not-found")
+    assert post(api, "erase", user="alice").json()["sessions"] == []
     assert post(api, "verify").json()["ok"] is True
     assert (tenant.recent_actions()[0].action, tenant.recent_actions()[0].actor) == ("erase", "shop")
 
@@ -246,12 +250,55 @@ def test_an_option_in_the_query_that_would_be_ignored_is_refused(api, tenant):
     assert chat.window() == [user("Hi")]
 
 
-def test_an_idempotency_key_is_refused_where_a_retry_would_write_again(api, tenant):
+def test_an_undo_or_a_fork_that_could_not_be_retried_safely_is_refused(api, tenant):
     chat = tenant.session("a")
     chat.append(user("Hi"))
-    for path in ("undo", "fork"):
-        assert code(post(api, path, "a", {"Idempotency-Key": "k"})) == (400, "invalid-input")
+    for path, needed in (("undo", {"expect": 1}), ("fork", {"id": "b"})):
+        assert code(post(api, path, "a")) == (400, "invalid-input")
+        assert code(post(api, path, "a", {"Idempotency-Key": "k"}, **needed)) == (400, "invalid-input")
     assert (chat.version, len(chat.family())) == (1, 1)
+
+
+@on_both_stores
+def test_a_retried_undo_gets_its_first_answer_and_retracts_nothing_more(api, connect, tenant):
+    chat, other = tenant.session("a"), connect(tenant.create_token("other", "write"))
+    chat.append(user("a"), assistant("b"))
+    chat.emit("shop.feedback")
+    assert post(api, "undo", "a", expect=2).json() == {"version": 4}
+    chat.append(assistant("c"))
+    assert post(api, "undo", "a", expect=2).json() == {"version": 4}
+    for client, expect in ((other, 2), (api, 1), (api, 4), (api, 99)):
+        assert code(post(client, "undo", "a", expect=expect)) == (409, "conflict")
+    assert chat.messages() == [user("a"), assistant("c")]
+
+
+def test_each_other_write_that_is_sent_twice_leaves_what_one_leaves(api, tenant):
+    chat = tenant.session("a", user="alice")
+    chat.append(user("a"), assistant("b"))
+    writes = {
+        "facts": {"facts": {"city": "Oslo", "pet": "cat"}},
+        "forget": {"names": ["pet"]},
+        "reduce": {"through": 1, "summary": "Short"},
+        "label": {"title": "Mine"},
+        "fork": {"id": "b"},
+    }
+    for path, body in writes.items():
+        post(api, path, "a", **body).raise_for_status()
+        once = (chat.window(), chat.memory(), chat.title, len(chat.family()))
+        assert post(api, path, "a", **body).status_code == (409 if path == "fork" else 200)
+        assert (chat.window(), chat.memory(), chat.title, len(chat.family())) == once
+
+
+def test_a_client_that_hangs_up_half_way_is_no_failure_of_the_servers(tenant, caplog):
+    secret = tenant.create_token("bot", "write")
+    with serving(tenant) as (address, _):  # stopping it waits for the request to end
+        connection = http.client.HTTPConnection(address.removeprefix("http://"), timeout=10)
+        headers = bearer(secret) | {"Content-Length": "100", "Expect": "100-continue"}
+        connection.request("POST", "/v1/messages?session=s", headers=headers)
+        assert b"100 Continue" in connection.sock.recv(100)
+        connection.close()
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+    assert not tenant.session("s").exists
 
 
 def test_an_empty_body_and_a_time_with_no_zone_are_told_what_to_send(api):

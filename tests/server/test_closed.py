@@ -18,6 +18,7 @@ BODIES = {
     "facts": {"facts": {"a": 1}},
     "forget": {"names": ["a"]},
     "reduce": {"through": 1, "summary": "Short"},
+    "fork": {"id": "another"},
     "label": {"title": "Mine"},
     "erase": {"user": "alice", "dry_run": True},
 }
@@ -30,14 +31,15 @@ def routes(app):
     return sorted(found - {"GET /v1", "GET /v1/{path}"})  # the framework's own answers to an unknown path
 
 
-def visit(client, route):
+def visit(client, route, expect=1):
     """A request that would succeed for the owner of `order-7`."""
     method, path = route.split()
     key = "alice" if path.startswith("/users") else "order-7"
     path = path.format(key=key, other="retry", version=5, name="icon.svg")
     query = QUERIES.get(path, {"session": "order-7"}) if path.startswith("/v1") else {"q": "Where", "form": "archive"}
     if method != "POST" or path.startswith("/v1"):
-        body = BODIES.get(path.rpartition("/")[2], {}) if method == "POST" else None
+        bodies = BODIES | {"undo": {"expect": expect}}
+        body = bodies.get(path.rpartition("/")[2], {}) if method == "POST" else None
         return client.request(method, path, params=query, json=body)
     return client.post(path, params=query, data={"at": 1, "_csrf_token": csrf(client)})
 
@@ -77,8 +79,9 @@ def test_every_route_refuses_no_token_a_weaker_role_and_another_tenant(site, ten
         assert response.status_code < 500 and b"classified" not in response.content, route
     assert (chat.version, len(chat.family())) == (version, 2)
 
-    for route in sorted(closed, key=lambda route: route == "POST /v1/undo"):  # so the refusals were of good requests
-        response = visit(owner if route in ADMIN else writer if route in WRITE else reader, route)
+    for route in closed:  # so the refusals were of good requests
+        client = owner if route in ADMIN else writer if route in WRITE else reader
+        response = visit(client, route, expect=chat.version)
         assert response.status_code < 400, (route, response.text)
         assert "default-src 'none'" in response.headers["content-security-policy"]
         assert (response.headers["cache-control"], response.headers["referrer-policy"]) == ("no-store", "no-referrer")
@@ -132,7 +135,8 @@ def test_a_huge_body_is_refused_before_it_is_sent(site, tenant, path, known, sta
     connection = http.client.HTTPConnection(site.address.removeprefix("http://"), timeout=10)
     headers = {"Content-Length": str(2**26 + 1), **(bearer(tenant.create_token("bot", "write")) if known else {})}
     connection.request("POST", path, headers=headers)
-    assert connection.getresponse().status == status
+    response = connection.getresponse()
+    assert (response.status, b"67,108,864 bytes" in response.read()) == (status, known)
     connection.close()
 
 

@@ -9,19 +9,17 @@ from litestar.params import QueryParameter
 
 import convlog
 from convlog.server import paging
-from convlog.server.api.shapes import LARGEST, At, Cursor, Limit, SessionId, User, get
+from convlog.server.api.shapes import At, Cursor, Limit, SessionId, User, get, name_parameter, number_parameter
 from convlog.server.gate import Caller
 from convlog.server.paging import CallSummary, Page, Span
 from convlog.server.records import EventRecord
 
-Last = Annotated[int | None, QueryParameter(description="At most this many messages.", ge=0, le=LARGEST)]
-Tokens = Annotated[int | None, QueryParameter(description="At most about this many tokens.", ge=0, le=LARGEST)]
-Version = Annotated[int, QueryParameter(description="Of a call, or of a message that it produced.", ge=0, le=LARGEST)]
+Last = Annotated[int | None, number_parameter(description="At most this many messages.")]
+Tokens = Annotated[int | None, number_parameter(description="At most about this many tokens.")]
+Version = Annotated[int, number_parameter(description="Of a call, or of a message that it produced.")]
 Versions = Annotated[int, QueryParameter(description="How many versions a page covers.", ge=1, le=500)]
-Owner = Annotated[str | None, QueryParameter(description="It must be this user's.", min_length=1, max_length=256)]
-Either = Annotated[
-    str | None, QueryParameter(description="Those that this session sees.", min_length=1, max_length=256)
-]
+Owner = Annotated[str | None, name_parameter(description="It must be this user's.")]
+Either = Annotated[str | None, name_parameter(description="Those that this session sees.")]
 
 
 class Window(msgspec.Struct):

@@ -8,14 +8,16 @@ from litestar.openapi import ResponseSpec
 from litestar.params import QueryParameter
 
 from convlog.server import problems
+from convlog.server.paging import LARGEST
 from convlog.server.routing import route
 
-LARGEST = 2**31
+name_parameter = partial(QueryParameter, min_length=1, max_length=256)
+number_parameter = partial(QueryParameter, ge=0, le=LARGEST)
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
-SessionId = Annotated[str, QueryParameter(description="The session's id: any text.", min_length=1, max_length=256)]
-User = Annotated[str | None, QueryParameter(description="Only this user's.", min_length=1, max_length=256)]
-At = Annotated[int | None, QueryParameter(description="Read it as it was at this version.", ge=0, le=LARGEST)]
+SessionId = Annotated[str, name_parameter(description="The session's id: any text.")]
+User = Annotated[str | None, name_parameter(description="Only this user's.")]
+At = Annotated[int | None, number_parameter(description="Read it as it was at this version.")]
 Cursor = Annotated[str | None, QueryParameter(description="The `next` of the page before.")]
 Limit = Annotated[int, QueryParameter(description="The size of a page.", ge=1, le=500)]
 

@@ -1,4 +1,4 @@
-"""Writes to a session. The first one starts it."""
+"""Writes to a session. The first one starts it. Each can be sent again after a lost reply, and says how."""
 
 from typing import Annotated, Any
 
@@ -6,6 +6,7 @@ import msgspec
 from litestar.params import HeaderParameter, JSONBody
 
 import convlog
+from convlog import events
 from convlog.server.api.shapes import Body, Name, SessionId, post
 from convlog.server.gate import Caller
 from convlog.server.paging import Number
@@ -43,7 +44,7 @@ class Reduce(Body):
 
 
 class Undo(Body):
-    expect: Number | None = None
+    expect: Number
     meta: Object | None = None
 
 
@@ -54,9 +55,9 @@ class Label(Body):
 
 
 class Fork(Body):
+    id: Name
     at: Number | None = None
     before: Number | None = None
-    id: Name | None = None
     sandbox: bool = False
     meta: Object | None = None
 
@@ -70,7 +71,7 @@ def append(caller: Caller, session: SessionId, data: JSONBody[Append], key: Key 
     """Append messages, atomically.
 
     The first write starts the session, for `user`. With `expect`, it is a conflict if the transcript changed after
-    that version.
+    that version. To retry safely, send an `Idempotency-Key`.
     """
     chat = caller.log.session(session, user=data.user)
     return Written(
@@ -102,11 +103,17 @@ def reduce(caller: Caller, session: SessionId, data: JSONBody[Reduce]) -> Writte
 
 @post("/undo", "write")
 def undo(caller: Caller, session: SessionId, data: JSONBody[Undo]) -> Written:
-    """Retract the last message.
+    """Retract the message that was last at version `expect`.
 
-    It stays in the log. Send `expect`, so that a retry cannot retract a second one.
+    It stays in the log. A retry retracts nothing more, and gets the same answer.
     """
-    return Written(caller.started(session).undo(expect=data.expect, actor=caller.name, meta=data.meta))
+    chat = caller.started(session)
+    try:
+        return Written(chat.undo(expect=data.expect, actor=caller.name, meta=data.meta))
+    except convlog.ConflictError:  # its advice, to read again and retry, would cost a second message
+        if version := _undone(chat, data, caller.name):
+            return Written(version)
+        raise
 
 
 @post("/label", "write")
@@ -118,9 +125,21 @@ def label(caller: Caller, session: SessionId, data: JSONBody[Label]) -> Written:
 
 @post("/fork", "write", status=201)
 def fork(caller: Caller, session: SessionId, data: JSONBody[Fork]) -> convlog.SessionInfo:
-    """Branch off now, at a version, or just before a message."""
+    """Branch off now, at a version, or just before a message.
+
+    It is a conflict if a session has that `id`, so a retry makes no second fork.
+    """
     options = msgspec.structs.asdict(data)
     return caller.started(session).fork(**options, actor=caller.name).info()
+
+
+def _undone(chat: convlog.Session, undo: Undo, actor: str) -> int | None:
+    """The version at which this same undo landed, if it was the next change to the transcript after `expect`."""
+    changes = (each for each in chat.events(undo.expect) if isinstance(each, events.MessageAppended | events.Retracted))
+    first = next(changes, None)
+    if isinstance(first, events.Retracted) and (first.actor, first.meta) == (actor, undo.meta):
+        return first.version
+    return None
 
 
 ROUTES = [append, remember, forget, reduce, undo, label, fork]

@@ -26,7 +26,8 @@ def tree(caller: Caller, key: Key, start: Version = None) -> Html:
     session, info = open_session(caller, id_of(key))
     branches = charts.tree(session.family())
     if start is None:
-        start = next(row for row, each in enumerate(branches) if each.info.id == info.id) // _BRANCHES * _BRANCHES
+        row = [each.info.id for each in branches].index(info.id)
+        start = row - row % _BRANCHES
     shown = branches[start : start + _BRANCHES]
     return render("forks", caller, info=info, branches=shown, start=start, size=_BRANCHES, total=len(branches))
 

@@ -8,12 +8,14 @@ from contextlib import suppress
 from typing import Annotated
 from urllib.parse import quote, unquote, urlencode
 
-from litestar.params import FromPath, QueryParameter
+from litestar.params import FromPath, PathParameter, QueryParameter
 
 import convlog
+from convlog.server.paging import LARGEST
 
 Key = FromPath[str]
-Version = Annotated[int | None, QueryParameter(ge=0, le=2**31)]
+Version = Annotated[int | None, QueryParameter(ge=0, le=LARGEST)]
+At = Annotated[int, PathParameter(ge=0, le=LARGEST)]
 Text = Annotated[str, QueryParameter()]
 
 

@@ -20,8 +20,9 @@ def status(caller: Caller) -> Html:
 @post("/status", "read", slow=True)
 def verify(caller: Caller) -> Html:
     report = caller.log.verify()
-    counts = (len(report.problems), report.sessions, report.events)
-    Notes.of(caller).verified[caller.log.tenant] = Verified(datetime.now(UTC), caller.name, *counts, report.proved)
+    Notes.of(caller).verified[caller.log.tenant] = Verified(
+        datetime.now(UTC), caller.name, len(report.problems), report.sessions, report.events, report.proved
+    )
     return _status(caller, report.problems[:200])
 
 

@@ -9,6 +9,7 @@ from convlog.server.inspector.links import Key, Text, id_of
 from convlog.server.inspector.rendering import Html, get, render
 
 _PAGE = 25
+_EXCERPT, _LEAD = 400, 100  # characters of a hit, and how many of them come before the word
 
 
 @get("/", "read")
@@ -45,8 +46,10 @@ def _day(text: str, clock: time) -> datetime | None:
 def _around(text: str, query: str) -> str:
     """The part of a long message in which a word of the query first shows."""
     lowered = text.lower()
-    start = max(min((at for word in query.lower().split() if (at := lowered.find(word)) >= 0), default=0) - 100, 0)
-    return "…" * (start > 0) + text[start : start + 400] + "…" * (len(text) > start + 400)
+    places = [place for word in query.lower().split() if (place := lowered.find(word)) >= 0]
+    start = max(min(places, default=0) - _LEAD, 0)
+    end = start + _EXCERPT
+    return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
 
 
 ROUTES = [sessions, search, person]

@@ -1,26 +1,20 @@
 """One session: its conversation at any version, its calls, its audit trail and its events."""
 
-import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Annotated, Literal
+from typing import Annotated
 
 import msgspec
-from litestar import Response
-from litestar.params import PathParameter, QueryParameter
-from litestar.response import Stream
+from litestar.params import QueryParameter
 
 from convlog.server.gate import Caller
 from convlog.server.inspector import charts, chat
-from convlog.server.inspector.links import Key, Version, id_of
+from convlog.server.inspector.links import At, Key, Version, id_of
 from convlog.server.inspector.notes import open_session
-from convlog.server.inspector.rendering import Html, get, post, render
+from convlog.server.inspector.rendering import Html, get, render
 from convlog.server.paging import Span
 from convlog.server.records import EventRecord
 
-At = Annotated[int, PathParameter(ge=0, le=2**31)]
 Last = Annotated[int, QueryParameter(ge=1, le=200)]
-Form = Annotated[Literal["evidence", "archive"], QueryParameter()]
 
 _CHAT, _TABLE = 60, 150  # versions to a page
 
@@ -51,14 +45,6 @@ def call(caller: Caller, key: Key, version: At) -> Html:
     return render("call", caller, info=info, call=found, raw=raw, settings=_settings(raw))
 
 
-@get("/sessions/{key:str}/calls/{version:int}/request", "read")
-def request_body(caller: Caller, key: Key, version: At) -> Response[bytes]:
-    found = caller.log.session(id := id_of(key)).call(version)
-    caller.log.note_export("request", sessions=[id], actor=caller.name)
-    headers = _attachment(f"request-v{found.version}{'' if found.exact else '-redacted'}.json")
-    return Response(found.request, media_type="application/octet-stream", headers=headers)
-
-
 @get("/sessions/{key:str}/audit", "read")
 def audit(caller: Caller, key: Key, to: Version = None) -> Html:
     session, info = open_session(caller, id_of(key))
@@ -73,16 +59,6 @@ def event(caller: Caller, key: Key, version: At) -> Html:
     return render("event", caller, info=info, event=EventRecord.of(found))
 
 
-@post("/sessions/{key:str}/export", "read", slow=True)
-def export_session(caller: Caller, key: Key, form: Form) -> Stream:
-    return _export(caller, form, session=id_of(key))
-
-
-@post("/users/{key:str}/export", "read", slow=True)
-def export_user(caller: Caller, key: Key, form: Form) -> Stream:
-    return _export(caller, form, user=id_of(key))
-
-
 def _settings(request: str) -> dict[str, object]:
     """What a request holds besides its messages, such as instructions and tools."""
     with suppress(msgspec.DecodeError, RecursionError):
@@ -91,25 +67,4 @@ def _settings(request: str) -> dict[str, object]:
     return {}
 
 
-def _export(caller: Caller, form: str, user: str | None = None, session: str | None = None) -> Stream:
-    """It is written whole before a byte is sent, so that a failure is an error page and not a short file."""
-    file = tempfile.SpooledTemporaryFile(2**24)  # noqa: SIM115
-    write = caller.log.export_evidence if form == "evidence" else caller.log.export
-    write(file, user=user, session=session, actor=caller.name)
-    headers = _attachment("evidence.html" if form == "evidence" else "export.zip") | {
-        "content-length": str(file.tell())
-    }
-    return Stream(_pieces(file), media_type="application/octet-stream", headers=headers)
-
-
-def _pieces(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        file.seek(0)
-        yield from iter(lambda: file.read(2**20), b"")
-
-
-def _attachment(name: str) -> dict[str, str]:
-    return {"content-disposition": f'attachment; filename="{name}"'}
-
-
-ROUTES = [conversation, calls, call, request_body, audit, event, export_session, export_user]
+ROUTES = [conversation, calls, call, audit, event]
