@@ -1,13 +1,12 @@
 """Removes streams for good. Each row keeps its header, digest and link, so the chain and its proofs still hold."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
-from convlog.compliance import quotes, receipts, targets
+from convlog.compliance import marks, quotes, receipts, removal, targets
 from convlog.compliance.targets import Scope
 from convlog.domain.events import Administered, Erased
 from convlog.errors import TamperedError
@@ -16,10 +15,8 @@ from convlog.repository.tenant import Tenant
 from convlog.runner.progress import Counter
 from convlog.sealing import chain
 from convlog.sealing.streams import SESSION, USER, Stream
-from convlog.stores.contract import PAGE_ROWS, as_json
+from convlog.stores.contract import as_json
 from convlog.stores.records import Span, StreamRow
-
-T = TypeVar("T")
 
 BATCH = 100  # users or fork families to a transaction, where a request covers many
 
@@ -37,140 +34,109 @@ class Erasure(msgspec.Struct):
     receipt: str = ""  # holds no personal data; give it to `reapply` after restoring a backup
 
 
-def erase(tenant: Tenant, type: str, name: str, request: Administered, report: Erasure, counter: Counter) -> None:
-    with finishing(tenant, report):
-        row = targets.find(tenant, type, name)
-        if row is not None:
-            erase_ids(tenant, [row.id], request, report, counter, find_quotes=True)
+class Eraser:
+    """Carries out one request, and fills in its report."""
+
+    def __init__(self, tenant: Tenant, request: Administered, report: Erasure, counter: Counter) -> None:
+        self.tenant, self.report, self.scope = tenant, report, Scope(tenant, lock=not report.dry_run)
+        self._request, self._counter = request, counter
+
+    def erase(self, type: str, name: str) -> None:
+        if (target := targets.find(self.tenant, type, name)) is None:
+            return
+        with self.scope.transaction():
+            rows = self._reached([target.id])
+            self.report.quoted_in += quotes.find(self.tenant, rows)
+            self.remove(rows)
+            if not self.report.dry_run:
+                self._keep_active(_users_left(rows))
+
+    def erase_tenant(self) -> None:
+        """Users go first, with their sessions. Then go the families that are left, which may have gained a user."""
+        held = admin.holds(self.tenant)
+        targets.refuse_held(self.tenant, Scope(self.tenant).rows(held))
+        self._erase_in_batches(row.id for row in self._all(USER))
+        roots = (row for row in self._all(SESSION) if not row.parent)
+        # A dry run has left the users' sessions standing, and has counted them.
+        self._erase_in_batches(row.id for row in roots if not (self.report.dry_run and row.owner))
+
+    def reapply(self, receipt: str) -> None:
+        self._erase_in_batches(dict.fromkeys(receipts.read(self.tenant, receipt)))
+
+    def remove(self, rows: list[StreamRow]) -> None:
+        """Erase streams that this transaction has locked, and put that on record.
+
+        The record lists every one, since in a backup a user's session may still be anonymous.
+        """
+        if not rows:
+            return
+        tenant, report, ids = self.tenant, self.report, [row.id for row in rows]
+        streams = {row.id: targets.opened(tenant, row) or tenant.erased(row) for row in rows}
+        events = sum(row.tip.version - row.base for row in rows)
+        [(facts,)] = tenant.store.query("count_facts", tenant=tenant.id, ids=as_json(ids))
+        report.users += [stream.name for stream in streams.values() if stream.type == USER]
+        report.sessions += [stream.name for stream in streams.values() if stream.type == SESSION]
+        report.events += events
+        report.facts += facts
+        if report.dry_run:
+            return
+        kept_marks = marks.outliving(tenant, rows)
+        self._destroy(rows, streams)
+        types = [row.type for row in rows]
+        totals = {"sessions": types.count(SESSION), "users": types.count(USER), "events": events}
+        admin.record(tenant, replace(self._request, targets=ids, data=totals, meta=marks.as_meta(kept_marks)))
+        report.receipt += receipts.make(tenant, ids)
+
+    def _destroy(self, rows: list[StreamRow], streams: dict[int, Stream]) -> None:
+        tenant, store = self.tenant, self.tenant.store
+        store.query("advance_epoch", tenant=tenant.id)
+        for row in rows:  # an append in flight now loses its compare-and-swap, and a warm cache sees the end move
+            admin.append(tenant, streams[row.id], row, Erased())
+        spans = [Span(row.id, row.base + 1, row.tip.version + 1) for row in rows]
+        stored = self._counter.counting(store.scan(tenant.id, spans))
+        removal.replace_bodies(tenant, ((row, _stand_in(tenant, streams[row.originator_id], row)) for row in stored))
+        removal.drop_derived(tenant, list(streams), _users_left(rows))
+        for query in ("drop_names", "drop_marks", "mark_erased"):
+            store.query(query, tenant=tenant.id, ids=as_json(list(streams)))
+
+    def _erase_in_batches(self, ids: Iterable[int]) -> None:
+        for batch in targets.batches(ids, BATCH):
+            with self.scope.transaction():
+                self.remove(self._reached(batch))
+
+    def _reached(self, ids: list[int]) -> list[StreamRow]:
+        """Each of these users with their sessions, and each of these sessions with its forks. None may be held."""
+        asked = Scope(self.tenant).rows(ids)
+        rows = {row.id: row for user in asked if user.type == USER for row in self._of_user(user)}
+        families = self.scope.families(row for row in asked if row.type == SESSION)
+        rows |= {row.id: row for row in targets.with_descendants(ids, families)}
+        targets.refuse_held(self.tenant, rows.values())
+        return list(rows.values())
+
+    def _of_user(self, user: StreamRow) -> list[StreamRow]:
+        """Which user a session is filed under is not sealed, so its own events must agree before it is erased."""
+        rows, stream = self.scope.of_user(user.id), targets.opened(self.tenant, user)
+        for row in rows:
+            info = None
+            with suppress(TamperedError):
+                info = next(listing.describe(self.tenant, [row])) if row.type == SESSION else None
+            if info and stream and info.user != stream.name:
+                raise TamperedError("it is filed under another user, so nothing was erased", info.id)
+        return rows
+
+    def _keep_active(self, users: set[int]) -> None:
+        """An erased session no longer shows that its user was here lately, so retention needs an event that does."""
+        for row in self.scope.rows(users):
+            if stream := targets.opened(self.tenant, row):
+                admin.append(self.tenant, stream, row, Administered(action=self._request.action))
+
+    def _all(self, type: str) -> Iterator[StreamRow]:
+        return (row for page in self.tenant.store.all_streams(self.tenant.id) for row in page if row.type == type)
 
 
-def erase_tenant(tenant: Tenant, request: Administered, report: Erasure, counter: Counter) -> None:
-    """Users go first, with their sessions. Then go the families that are left, which may have gained a user since."""
-    scope = Scope(tenant, dry_run=True)
-    held = admin.holds(tenant)
-    scope.refuse_held(scope.rows(held), held)
-    with finishing(tenant, report):
-        for type in (USER, SESSION):
-            rows = (row for page in tenant.store.all_streams(tenant.id) for row in page if row.type == type)
-            counted = type == SESSION and report.dry_run  # a dry run leaves the users' sessions standing
-            for batch in batches((row.id for row in rows if not (row.parent or (counted and row.owner))), BATCH):
-                erase_ids(tenant, batch, request, report, counter)
-
-
-def reapply(tenant: Tenant, receipt: str, request: Administered, report: Erasure, counter: Counter) -> None:
-    ids = receipts.read(tenant, receipt)
-    with finishing(tenant, report):
-        for batch in batches(dict.fromkeys(ids), BATCH):
-            erase_ids(tenant, batch, request, report, counter)
-
-
-@contextmanager
-def finishing(tenant: Tenant, report: Erasure) -> Iterator[None]:
-    """Scrubs even if nothing was left to erase, which finishes a run that was interrupted after its commit."""
-    try:
-        yield
-    finally:
-        if not report.dry_run:
-            scrub(tenant)
-
-
-def scrub(tenant: Tenant) -> None:
-    """Forget what this process and the database still hold of removed text."""
-    tenant.cache.clear()
-    tenant.store.scrub()
-
-
-def erase_ids(
-    tenant: Tenant,
-    ids: Sequence[int],
-    request: Administered,
-    report: Erasure,
-    counter: Counter,
-    find_quotes: bool = False,
-) -> None:
-    """In one transaction: each of these users with their sessions, and each of these sessions with its forks."""
-    scope = Scope(tenant, report.dry_run)
-    with scope.transaction():
-        asked = Scope(tenant, dry_run=True).rows(ids)
-        rows = {row.id: row for user in asked if user.type == USER for row in _of_user(scope, user)}
-        family = scope.families(row for row in asked if row.type == SESSION)
-        rows |= {row.id: row for row in targets.with_descendants(ids, family)}
-        scope.refuse_held(rows.values(), admin.holds(tenant))
-        if find_quotes:
-            report.quoted_in += quotes.find(tenant, list(rows.values()))
-        remove(tenant, list(rows.values()), request, report, counter)
-
-
-def remove(tenant: Tenant, rows: list[StreamRow], request: Administered, report: Erasure, counter: Counter) -> None:
-    """Erase streams that this transaction has locked, and put that on record.
-
-    The record lists every one, since in a backup a user's session may still be anonymous.
-    """
-    if not rows:
-        return
-    store, ids = tenant.store, [row.id for row in rows]
-    streams = {row.id: targets.opened(tenant, row) or tenant.erased(row) for row in rows}
-    for stream in (stream for stream in streams.values() if stream.name):
-        (report.users if stream.type == USER else report.sessions).append(stream.name)
-    events = sum(row.tip.version - row.base for row in rows)
-    report.events += events
-    [(facts,)] = store.query("count_facts", tenant=tenant.id, ids=as_json(ids))
-    report.facts += facts
-    if report.dry_run:
-        return
-    store.query("advance_epoch", tenant=tenant.id)
-    for row in rows:  # an append in flight now loses its compare-and-swap, and a warm cache sees that the end has moved
-        admin.append(tenant, streams[row.id], row.tip, row.owner, Erased())
-    spans = [Span(row.id, row.base + 1, row.tip.version + 1) for row in rows]
-    bodies = (
-        (row, _stand_in(tenant, streams[row.originator_id], row))
-        for row in counter.counting(store.scan(tenant.id, spans))
-    )
-    replace_bodies(tenant, bodies)
-    void(tenant, ids, {row.owner for row in rows} - {0, *ids})
-    for query in ("drop_names", "drop_marks", "mark_erased"):
-        store.query(query, tenant=tenant.id, ids=as_json(ids))
-    totals = {"sessions": sum(row.type == SESSION for row in rows), "users": sum(row.type == USER for row in rows)}
-    admin.record(tenant, replace(request, targets=ids, data=totals | {"events": events}))
-    report.receipt += receipts.make(tenant, ids)
-
-
-def void(tenant: Tenant, streams: Iterable[int], users: Iterable[int]) -> None:
-    """Drop all that was derived from these streams, and from these users' facts, and void what processes cache."""
-    ids = list(streams)
-    for query in ("advance_epochs", "drop_all_snapshots"):
-        tenant.store.query(query, tenant=tenant.id, ids=as_json([*ids, *users]))
-    tenant.store.tables.purge(tenant.id, ids)
-
-
-def replace_bodies(tenant: Tenant, bodies: Iterable[tuple[chain.Row, bytes]]) -> None:
-    changes = ((row.originator_id, row.originator_version, body) for row, body in bodies)
-    for batch in batches(changes, PAGE_ROWS, lambda change: len(change[2])):
-        tenant.store.replace_bodies(tenant.id, batch)
-
-
-def batches(items: Iterable[T], size: int, weight: Callable[[T], int] = lambda _: 0) -> Iterator[list[T]]:
-    batch, total = list[T](), 0
-    for item in items:
-        batch.append(item)
-        total += weight(item)
-        if len(batch) == size or total > 2**23:
-            yield batch
-            batch, total = [], 0
-    if batch:
-        yield batch
-
-
-def _of_user(scope: Scope, user: StreamRow) -> list[StreamRow]:
-    """Which user a session is filed under is not sealed, so its own events must agree before it is erased."""
-    rows, stream = scope.of_user(user.id), targets.opened(scope.tenant, user)
-    for row in rows:
-        info = None
-        with suppress(TamperedError):
-            info = next(listing.describe(scope.tenant, [row])) if row.type == SESSION else None
-        if info and stream and info.user != stream.name:
-            raise TamperedError("it is filed under another user, so nothing was erased", info.id)
-    return rows
+def _users_left(rows: list[StreamRow]) -> set[int]:
+    """The users of these sessions who are not erased with them."""
+    return {row.owner for row in rows if row.owner} - {row.id for row in rows}
 
 
 def _stand_in(tenant: Tenant, stream: Stream, row: chain.Row) -> bytes:

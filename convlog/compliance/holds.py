@@ -1,6 +1,6 @@
 """Legal holds, and the record of everything administrative."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -11,8 +11,11 @@ from convlog.compliance import targets
 from convlog.domain.events import Administered
 from convlog.errors import NotFoundError
 from convlog.repository import admin
+from convlog.repository.handles import TenantRef
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import USER
+
+_PAGE = 200
 
 
 class Action(msgspec.Struct, frozen=True):
@@ -28,36 +31,26 @@ class Action(msgspec.Struct, frozen=True):
     number: int  # its place in the record
 
 
-def set_hold(tenant: Tenant | None, type: str, name: str, request: Administered) -> Action:
+def set_hold(ref: TenantRef, type: str, name: str, request: Administered) -> Action:
     """Hold or release, as the request says. A second hold replaces the first."""
-    missing = NotFoundError(f"there is no {type} {name!r} to {request.action}")
-    if tenant is None or targets.find(tenant, type, name) is None:
-        raise missing
+    tenant, _ = targets.require(ref, type, name)
     with admin.locked(tenant):
-        row = targets.find(tenant, type, name)
-        if row is None:  # an erasure came first
-            raise missing
+        _, row = targets.require(ref, type, name)  # an erasure may have come first
         if request.action == "release" and row.id not in admin.holds(tenant):
             raise NotFoundError(f"{type} {name!r} is not under a hold")
         admin.record(tenant, event := replace(request, targets=[row.id]))
-    return _action(tenant, event)
+    return next(as_actions(tenant, [event]))
 
 
 def standing(tenant: Tenant) -> list[Action]:
-    events = [admin.event(tenant, version) for version in sorted(admin.holds(tenant).values())]
-    return [_action(tenant, event) for event in events if isinstance(event, Administered)]
+    return list(as_actions(tenant, admin.at(tenant, admin.holds(tenant).values())))
 
 
-def actions(tenant: Tenant) -> Iterator[Action]:
-    return (_action(tenant, event) for event in admin.events(tenant))
-
-
-def recent(tenant: Tenant, before: int | None, limit: int) -> list[Action]:
-    return [_action(tenant, event) for event in admin.page(tenant, before, limit)]
-
-
-def _action(tenant: Tenant, event: Administered) -> Action:
-    streams = list(tenant.streams(event.targets).values()) if len(event.targets) == 1 else []
-    user = streams[0].name if streams and streams[0].type == USER else None
-    session = streams[0].session if streams else None
-    return Action(event.action, user, session, event.actor, event.reason, event.time, event.data, event.version)
+def as_actions(tenant: Tenant, events: Iterable[Administered]) -> Iterator[Action]:
+    """One that is about a single user or session names them."""
+    for page in targets.batches(events, _PAGE):
+        streams = tenant.streams({event.targets[0] for event in page if len(event.targets) == 1})
+        for event in page:
+            about = streams.get(event.targets[0]) if len(event.targets) == 1 else None
+            user, session = about.name if about and about.type == USER else None, about.session if about else None
+            yield Action(event.action, user, session, event.actor, event.reason, event.time, event.data, event.version)

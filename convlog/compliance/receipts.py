@@ -1,7 +1,6 @@
 """A receipt says which streams were erased, by their opaque ids, sealed under the tenant's key. One to a line."""
 
 import base64
-import binascii
 import struct
 from collections.abc import Sequence
 
@@ -10,7 +9,6 @@ from convlog.repository import admin
 from convlog.repository.tenant import Tenant
 
 _PREFIX = "convlog-erasure-1:"
-_ERASING = ("erase", "expire", "reapply")
 
 
 def make(tenant: Tenant, ids: Sequence[int]) -> str:
@@ -19,7 +17,7 @@ def make(tenant: Tenant, ids: Sequence[int]) -> str:
 
 
 def of_all(tenant: Tenant) -> str:
-    return "".join(make(tenant, event.targets) for event in admin.events(tenant) if event.action in _ERASING)
+    return "".join(make(tenant, event.targets) for event in admin.erasures(tenant))
 
 
 def read(tenant: Tenant, text: str) -> list[int]:
@@ -29,7 +27,7 @@ def read(tenant: Tenant, text: str) -> list[int]:
             continue
         try:
             plain = tenant.key.open(base64.urlsafe_b64decode(line.strip().removeprefix(_PREFIX)), b"receipt")
-        except (binascii.Error, ValueError):
+        except ValueError:
             plain = None
         if plain is None:
             raise InvalidInputError(f"line {number} is not a receipt of tenant {tenant.name!r}; nothing was erased")

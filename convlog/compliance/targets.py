@@ -1,17 +1,21 @@
 """Finds the streams that a request about a user or a session reaches, and keeps writers off them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from convlog.domain import commands, values
-from convlog.domain.events import Administered
-from convlog.errors import HeldError, InvalidInputError, TamperedError
+from convlog.domain.events import Administered, Event
+from convlog.errors import HeldError, InvalidInputError, NotFoundError, TamperedError
 from convlog.repository import admin
+from convlog.repository.handles import TenantRef
 from convlog.repository.tenant import Tenant
+from convlog.sealing.chain import open_alone
 from convlog.sealing.streams import ERASED, SESSION, USER, Stream
-from convlog.stores.contract import as_json
-from convlog.stores.records import StreamRow
+from convlog.stores.contract import PAGE_BYTES, as_json
+from convlog.stores.records import Span, StreamRow
+
+T = TypeVar("T")
 
 _MAX_REASON = 4096
 
@@ -35,6 +39,12 @@ def find(tenant: Tenant, type: str, name: str) -> StreamRow | None:
     return found and found[1]
 
 
+def require(ref: TenantRef, type: str, name: str) -> tuple[Tenant, StreamRow]:
+    if (tenant := ref.find()) is None or (row := find(tenant, type, name)) is None:
+        raise NotFoundError(f"there is no {type} {name!r} in tenant {ref.name!r}")
+    return tenant, row
+
+
 def opened(tenant: Tenant, row: StreamRow) -> Stream | None:
     """None if its record is damaged, which must not stand in the way of erasing it."""
     with suppress(TamperedError):
@@ -43,18 +53,18 @@ def opened(tenant: Tenant, row: StreamRow) -> Stream | None:
 
 
 class Scope:
-    """Gathers streams. Unless it is a dry run, each is locked, a user before their sessions, and then read again."""
+    """Gathers streams. With `lock`, each is locked, a user before their sessions, and then read again."""
 
-    def __init__(self, tenant: Tenant, dry_run: bool) -> None:
-        self.tenant, self.dry_run = tenant, dry_run
+    def __init__(self, tenant: Tenant, *, lock: bool = False) -> None:
+        self.tenant, self._lock = tenant, lock
 
     def transaction(self) -> AbstractContextManager[None]:
-        return nullcontext() if self.dry_run else admin.locked(self.tenant)
+        return admin.locked(self.tenant) if self._lock else nullcontext()
 
     def rows(self, ids: Iterable[int]) -> list[StreamRow]:
         """Those that are not erased."""
         ids = sorted(set(ids) - {0})
-        if not self.dry_run:
+        if self._lock:
             self.tenant.store.lock(self.tenant.id, ids)
         rows = self.tenant.store.streams("streams", tenant=self.tenant.id, ids=as_json(ids))
         return [row for row in rows if row.type != ERASED]
@@ -76,12 +86,14 @@ class Scope:
             row.id for root in roots for row in store.streams("family", tenant=self.tenant.id, root=root.id)
         )
 
-    def refuse_held(self, rows: Iterable[StreamRow], held: Mapping[int, int]) -> None:
-        for row in rows:
-            for id in (row.id, row.owner):
-                if id in held:
-                    stream = self.tenant.streams([id])[id]
-                    raise HeldError(f"{stream.type} {stream.name!r} is under a hold; release it first")
+
+def refuse_held(tenant: Tenant, rows: Iterable[StreamRow]) -> None:
+    held = admin.holds(tenant)
+    for row in rows:
+        for id in (row.id, row.owner):
+            if id in held:
+                stream = tenant.streams([id])[id]
+                raise HeldError(f"{stream.type} {stream.name!r} is under a hold; release it first")
 
 
 def with_descendants(ids: Iterable[int], rows: Iterable[StreamRow]) -> list[StreamRow]:
@@ -95,3 +107,40 @@ def with_descendants(ids: Iterable[int], rows: Iterable[StreamRow]) -> list[Stre
         found[id] = by_id[id]
         pending += forks.pop(id, [])
     return list(found.values())
+
+
+def root_of(stream: Stream) -> Stream:
+    """It needs a stream that was opened with its ancestors."""
+    *_, root = stream.lineage()
+    return root
+
+
+def own_span(row: StreamRow) -> Span:
+    """The versions that a stream wrote, and did not inherit."""
+    return Span(row.id, row.base + 1, row.tip.version)
+
+
+def readable_events(tenant: Tenant, rows: list[StreamRow], kinds: Collection[str]) -> Iterator[tuple[Stream, Event]]:
+    """These sessions' own events, ancestors first. Damage must not stand in an erasure's way, so it is passed over."""
+    streams: dict[int, Stream] = {}
+    for row in rows:
+        with suppress(TamperedError):
+            streams[row.id] = tenant.with_ancestors(row)
+    rows = sorted((row for row in rows if row.id in streams), key=lambda row: len([*streams[row.id].lineage()]))
+    for stored in tenant.store.scan(tenant.id, map(own_span, rows)):
+        if stored.topic in kinds:
+            with suppress(TamperedError):
+                yield streams[stored.originator_id], open_alone(stored, streams)
+
+
+def batches(items: Iterable[T], size: int, weight: Callable[[T], int] = lambda _: 0) -> Iterator[list[T]]:
+    """Lists of up to `size` items. One ends early once its weight in bytes is that of a page."""
+    batch, total = list[T](), 0
+    for item in items:
+        batch.append(item)
+        total += weight(item)
+        if len(batch) == size or total > PAGE_BYTES:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

@@ -6,23 +6,19 @@ import re
 import secrets
 from contextlib import suppress
 from datetime import datetime
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from convlog.domain import values
 from convlog.domain.events import Administered
-from convlog.errors import ConflictError, NotFoundError
-from convlog.projection import Fold
+from convlog.errors import ConflictError
 from convlog.repository import admin
-from convlog.repository.folding import Folder
 from convlog.repository.tenant import Tenant
 
 Role = Literal["read", "write", "admin"]
 ROLES: tuple[Role, ...] = ("read", "write", "admin")  # each may do all that those before it may
-
-CREATE, REVOKE = "create-token", "revoke-token"
 
 _FORM = re.compile(r"convlog_([\w-]{2,1400})\.[\w-]{43}", re.ASCII)
 
@@ -36,49 +32,27 @@ class Token(msgspec.Struct, frozen=True):
     created: datetime
 
 
-_Standing = dict[str, tuple[str, Role, int]]  # by hash: name, role, and when it was made
-
-
-class _Tokens(Fold):
-    name, kinds, state_type = "_tokens", {"administered"}, _Standing
-
-    def initial(self) -> _Standing:
-        return {}
-
-    def apply(self, state: _Standing, event: Administered) -> _Standing:
-        if event.action == CREATE and event.meta:
-            state[event.meta["sha256"]] = (event.data["name"], event.data["role"], event.micros)
-        elif event.action == REVOKE and event.meta:
-            del state[event.meta["sha256"]]
-        return state
-
-
-_TOKENS = Folder(_Tokens())
-
-
 def create(tenant: Tenant, request: Administered) -> str:
     """The secret names its tenant, so that it is looked for in one place."""
     prefix = base64.urlsafe_b64encode(tenant.name.encode()).decode().rstrip("=")
     secret, name = f"convlog_{prefix}.{secrets.token_urlsafe(32)}", request.data["name"]
     with admin.locked(tenant):
-        if _named(tenant, name):
+        if _hash_named(tenant, name):
             raise ConflictError(f"tenant {tenant.name!r} already has a token {name!r}; revoke it, or use another name")
         admin.record(tenant, replace(request, meta={"sha256": _hash(secret)}))
     return secret
 
 
-def revoke(tenant: Tenant | None, request: Administered) -> None:
-    missing = NotFoundError(f"there is no token {request.data['name']!r} in this tenant")
-    if tenant is None:
-        raise missing
+def revoke(tenant: Tenant, request: Administered) -> bool:
+    """False if there is no such token."""
     with admin.locked(tenant):
-        if (hashed := _named(tenant, request.data["name"])) is None:
-            raise missing
-        admin.record(tenant, replace(request, meta={"sha256": hashed}))
+        if hashed := _hash_named(tenant, request.data["name"]):
+            admin.record(tenant, replace(request, meta={"sha256": hashed}))
+    return hashed is not None
 
 
 def standing(tenant: Tenant) -> list[Token]:
-    return [_token(tenant, *found) for found in admin.watch(tenant, _TOKENS).values()]
+    return [_token(tenant, *found) for found in admin.tokens(tenant).values()]
 
 
 def tenant_in(secret: object) -> str | None:
@@ -90,17 +64,16 @@ def tenant_in(secret: object) -> str | None:
 
 
 def check(tenant: Tenant, secret: str) -> Token | None:
-    found = admin.watch(tenant, _TOKENS).get(_hash(secret))
+    found = admin.tokens(tenant).get(_hash(secret))
     return _token(tenant, *found) if found else None
 
 
-def _named(tenant: Tenant, name: str) -> str | None:
-    state: _Standing = admin.fold(tenant, _TOKENS)
-    return next((hashed for hashed, (known, _, _) in state.items() if known == name), None)
+def _hash_named(tenant: Tenant, name: str) -> str | None:
+    return next((hashed for hashed, (known, _, _) in admin.tokens(tenant).items() if known == name), None)
 
 
-def _token(tenant: Tenant, name: str, role: Role, micros: int) -> Token:
-    return Token(name, role, tenant.name, values.from_micros(micros))
+def _token(tenant: Tenant, name: str, role: str, micros: int) -> Token:
+    return Token(name, cast(Role, role), tenant.name, values.from_micros(micros))
 
 
 def _hash(secret: str) -> str:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import msgspec
 
-from convlog.compliance import tree
+from convlog.compliance import targets, tree
 from convlog.compliance.marks import Marks
 from convlog.compliance.notes import Checkpoint
 from convlog.domain.events import Assigned, Erased, Event, Forked, Redacted, Started
@@ -118,8 +118,8 @@ class _Check:
                 if stream is None:
                     raise TamperedError(f"rows belong to stream {id}, which is gone", None, version)
                 raise stream.tampered("an event lies outside the session's recorded versions", version)
-        if self.report.ok:  # a damaged event's mark would be reported a second time
-            self.report.problems += self.marks.unearned()
+        with _noted(self.report):
+            self.report.problems += self.marks.finish(sound=self.report.ok)
         self.report.events = self.counter.total
         self.report.problems = list({problem.args: problem for problem in self.report.problems}.values())
 
@@ -180,7 +180,7 @@ class _Check:
         problems, tip = self.report.problems, row.tip
         known = len(problems)
         chain, expected, user, micros = self.chain(stream), stream.base + 1, None, None
-        masks, last_kind = _Masks(), None
+        masks, root, last_kind = _Masks(), targets.root_of(stream), None
         for stored in rows:
             if stored.originator_version != expected:
                 problems.append(stream.tampered("the event is missing", expected))
@@ -196,7 +196,7 @@ class _Check:
                 user = event.user
             if event.masked or isinstance(event, Redacted):
                 masks.note(event)
-            if self.marks.expect(stream, event):
+            if self.marks.expect(stream, root, event):
                 problems += self.marks.missing()
             last_kind = stored.topic
         self.report.sessions += stream.type == SESSION

@@ -17,13 +17,14 @@ class Access(Facet):
         if role not in ROLES:
             raise InvalidInputError(f"role must be read, write or admin, not {values.shown(role)}")
         data = {"name": values.name(name, "a token's name"), "role": role}
-        request = targets.request(tokens.CREATE, actor, None, data)
+        request = targets.request(admin.CREATE_TOKEN, actor, None, data)
         return tokens.create(self._ref.ensure(), request)
 
     def revoke_token(self, name: str, *, actor: str | None = None, reason: str | None = None) -> None:
         """From now on every process refuses it."""
-        data = {"name": values.name(name, "a token's name")}
-        tokens.revoke(self._ref.find(), targets.request(tokens.REVOKE, actor, reason, data))
+        request = targets.request(admin.REVOKE_TOKEN, actor, reason, {"name": values.name(name, "a token's name")})
+        if (tenant := self._ref.find()) is None or not tokens.revoke(tenant, request):
+            raise NotFoundError(f"there is no token {name!r} in tenant {self._ref.name!r}")
 
     def tokens(self) -> list[Token]:
         """This tenant's tokens that are not revoked, oldest first."""
@@ -44,11 +45,8 @@ class Access(Facet):
         The record holds no name of theirs, and neither should `page`.
         """
         request = targets.request("view", actor, None, {"page": values.name(page, "page")})
-        tenant = self._ref.find()
         if user is not None or session is not None:
-            type, name = targets.named(user, session)
-            if tenant is None or (row := targets.find(tenant, type, name)) is None:
-                raise NotFoundError(f"there is no {type} {name!r} in tenant {self._ref.name!r}")
-            request = replace(request, targets=[row.id])
-        if tenant:
-            admin.record(tenant, request)
+            tenant, row = targets.require(self._ref, *targets.named(user, session))
+            admin.record(tenant, replace(request, targets=[row.id]))
+        elif found := self._ref.find():
+            admin.record(found, request)

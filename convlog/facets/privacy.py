@@ -5,17 +5,17 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from convlog.compliance import erasure, holds, receipts, redaction, retention, targets
-from convlog.compliance.erasure import Erasure
+from convlog.compliance import holds, receipts, retention, targets
+from convlog.compliance.erasure import Eraser, Erasure
 from convlog.compliance.holds import Action
-from convlog.compliance.redaction import Redaction
+from convlog.compliance.redaction import Redaction, Redactor
 from convlog.domain import values
+from convlog.domain.events import Administered
 from convlog.domain.masking import MASK
 from convlog.errors import HeldError, InvalidInputError, NotFoundError, UnavailableError
 from convlog.facets import Facet
 from convlog.repository import admin
 from convlog.repository.handles import AllTenants
-from convlog.repository.tenant import Tenant
 from convlog.runner.progress import Counter, Progress
 from convlog.sealing.keys import parse_key
 
@@ -40,17 +40,15 @@ class Privacy(Facet):
 
         Erasing what is not there does nothing, so it is safe to repeat.
         """
-        request, counter = targets.request("erase", actor, reason), Counter(progress)
+        request = targets.request("erase", actor, reason)
         if tenant is None:
             type, name = targets.named(user, session)
-            return self._erasing(
-                dry_run, lambda found, report: erasure.erase(found, type, name, request, report, counter)
-            )
+            return self._erasing(request, dry_run, progress, lambda eraser: eraser.erase(type, name))
         if user is not None or session is not None or tenant != self._ref.name:
             raise InvalidInputError(
                 f"to erase a whole tenant, name it alone, on its own log; this is {self._ref.name!r}'s"
             )
-        return self._erasing(dry_run, lambda found, report: erasure.erase_tenant(found, request, report, counter))
+        return self._erasing(request, dry_run, progress, Eraser.erase_tenant)
 
     def expire(
         self,
@@ -61,15 +59,15 @@ class Privacy(Facet):
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> Erasure:
-        """Erase the sessions that, like all their forks, have had no write for this long.
+        """Erase the sessions that, like all their forks, have had no write for this long, and then the idle users.
 
-        If holds keep some, the others are erased, and `HeldError.report` says which.
+        If holds keep some sessions, the others are erased, and `HeldError.report` says which.
         """
         if not isinstance(inactive_for, timedelta) or inactive_for < timedelta(0):
             raise InvalidInputError("inactive_for must be a timedelta that is not negative")
-        request, counter = targets.request("expire", actor, reason), Counter(progress)
+        request = targets.request("expire", actor, reason)
         cutoff = max(0, self._vault.now(1) - inactive_for // timedelta(microseconds=1))
-        return self._erasing(dry_run, lambda found, report: retention.expire(found, cutoff, request, report, counter))
+        return self._erasing(request, dry_run, progress, lambda eraser: retention.expire(eraser, cutoff))
 
     def receipt(self) -> str:
         """A receipt for every erasure so far. It holds no personal data; keep it outside the database."""
@@ -88,10 +86,10 @@ class Privacy(Facet):
         """After restoring a backup, erase again whatever these receipts cover."""
         if not isinstance(receipt, str):
             raise InvalidInputError("receipt must be the text of one or more receipts")
-        request, counter = targets.request("reapply", actor, reason), Counter(progress)
+        request = targets.request("reapply", actor, reason)
         if self._ref.find() is None:
             raise NotFoundError(f"this store has no tenant {self._ref.name!r}, so these receipts cover nothing in it")
-        return self._erasing(dry_run, lambda found, report: erasure.reapply(found, receipt, request, report, counter))
+        return self._erasing(request, dry_run, progress, lambda eraser: eraser.reapply(receipt))
 
     def redact(
         self,
@@ -110,12 +108,13 @@ class Privacy(Facet):
                 f"the text to redact must have 1 to {_LONGEST_TEXT:,} characters, and not hold {MASK}"
             )
         type, name = targets.named(user, session)
-        request, report = targets.request("redact", actor, reason), Redaction(values.flag(dry_run, "dry_run"))
-        tenant = self._for_removal(dry_run)
-        target = targets.find(tenant, type, name) if tenant else None
-        if tenant is None or target is None:
-            raise NotFoundError(f"there is no {type} {name!r} in tenant {self._ref.name!r}")
-        redaction.redact(tenant, target, values.mend(text), request, report, Counter(progress))
+        request, counter = targets.request("redact", actor, reason), Counter(progress)
+        if not values.flag(dry_run, "dry_run"):
+            self._prepare_removal()
+        tenant, target = targets.require(self._ref, type, name)
+        report = Redactor(tenant, values.mend(text), request, dry_run, counter).redact(target)
+        if not dry_run:
+            self._scrub()
         return report
 
     def hold(
@@ -127,7 +126,7 @@ class Privacy(Facet):
         reason: str | None = None,
     ) -> Action:
         """Block the erasure, redaction and expiry of a user or a session, until it is released."""
-        return holds.set_hold(self._ref.find(), *targets.named(user, session), targets.request("hold", actor, reason))
+        return holds.set_hold(self._ref, *targets.named(user, session), targets.request("hold", actor, reason))
 
     def release(
         self,
@@ -137,9 +136,7 @@ class Privacy(Facet):
         actor: str | None = None,
         reason: str | None = None,
     ) -> Action:
-        return holds.set_hold(
-            self._ref.find(), *targets.named(user, session), targets.request("release", actor, reason)
-        )
+        return holds.set_hold(self._ref, *targets.named(user, session), targets.request("release", actor, reason))
 
     def holds(self) -> list[Action]:
         """The holds that stand."""
@@ -149,42 +146,58 @@ class Privacy(Facet):
     def actions(self) -> Iterator[Action]:
         """The administrative record, oldest first: holds, erasures, redactions, exports and key changes."""
         tenant = self._ref.find()
-        return holds.actions(tenant) if tenant else iter(())
+        return holds.as_actions(tenant, admin.events(tenant)) if tenant else iter(())
 
     def recent_actions(self, before: int | None = None, limit: int = 50) -> list[Action]:
         """A page of that record, newest first. To page back, pass `before=page[-1].number`."""
         before, limit = values.optional_whole(before, "before"), values.whole(limit, "limit")
         tenant = self._ref.find()
-        return holds.recent(tenant, before, limit) if tenant else []
+        return list(holds.as_actions(tenant, admin.page(tenant, before, limit))) if tenant else []
 
     def change_key(self, key: str | bytes, *, actor: str | None = None, reason: str | None = None) -> None:
         """Give the whole store its first key, or a new one, in one transaction. No event is rewritten."""
         parsed, request = parse_key(key), targets.request("change-key", actor, reason)
-        self._for_removal(dry_run=False)
+        self._prepare_removal()
         self._vault.secret(create=True)
         with self._vault.store.transaction():
             self._vault.change_key(parsed)
             for tenant in AllTenants(self._vault)():
                 admin.record(tenant, replace(request))
         self._vault.use_key(parsed)
-        self._vault.store.scrub()
+        self._scrub()
 
-    def _erasing(self, dry_run: bool, work: Callable[[Tenant, Erasure], None]) -> Erasure:
-        report = Erasure(values.flag(dry_run, "dry_run"))
+    def _erasing(
+        self, request: Administered, dry_run: bool, progress: Progress | None, work: Callable[[Eraser], None]
+    ) -> Erasure:
+        report, counter = Erasure(values.flag(dry_run, "dry_run")), Counter(progress)
+        if not dry_run:
+            self._prepare_removal()
+        if (tenant := self._ref.find()) is None:
+            return report
+        finished = False
         try:
-            if tenant := self._for_removal(dry_run):
-                work(tenant, report)
+            work(Eraser(tenant, request, report, counter))
+            finished = True
         except HeldError as error:  # in a request of many batches, a hold can come after the first
             done = f"{report.events:,} events were erased before it" if report.receipt else "Nothing was erased"
             raise HeldError(f"{error}. {done}", report) from None
+        finally:
+            if report.receipt or (finished and not dry_run):
+                self._scrub()
         if report.held and not dry_run:
             kept = f"{len(report.held):,}, such as {report.held[0]!r}"
             raise HeldError(f"of the inactive sessions, {len(report.sessions):,} expired and holds kept {kept}", report)
         return report
 
-    def _for_removal(self, dry_run: bool) -> Tenant | None:
-        if not dry_run and not self._vault.store.query("is_owner")[0][0]:
+    def _prepare_removal(self) -> None:
+        if not self._vault.store.query("is_owner")[0][0]:
             raise UnavailableError("this database role can only read and append; connect as the store's owner")
-        if not dry_run:
-            self._vault.store.confirm()  # an interrupted removal may look done while the standby still has the text
-        return self._ref.find()
+        self._vault.store.confirm()  # an interrupted removal may look done while the standby still has the text
+
+    def _scrub(self) -> None:
+        """Forget what this process and the database still hold of removed text. On SQLite that rewrites the file.
+
+        So it is done once for a request. One that found nothing left does it too: an earlier run may have died first.
+        """
+        self._vault.cache.clear()
+        self._vault.store.scrub()

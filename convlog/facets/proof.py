@@ -128,13 +128,12 @@ class Proof(Facet):
             raise InvalidInputError("sessions must be a list of ids")
         named = [(SESSION, id) for id in dict.fromkeys(sessions)] or ([] if user is None else [(USER, user)])
         tenant = subjects.tenant_of(self._ref)
-        ids = [subjects.row_of(tenant, type, values.name(name, type)).id for type, name in named]
+        ids = [targets.require(self._ref, type, values.name(name, type))[1].id for type, name in named]
         admin.record(tenant, replace(request, targets=ids))
 
     def _subject(self, file: IO[bytes], user: str | None, session: str | None) -> subjects.Subject:
         _binary(file, "write")
-        type, name = targets.named(user, session)
-        return subjects.select(subjects.tenant_of(self._ref), type, name)
+        return subjects.select(self._ref, *targets.named(user, session))
 
 
 def verify_evidence(

@@ -3,93 +3,121 @@
 It names users and sessions by their opaque ids alone, so that it can outlive them.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from convlog.domain.events import Administered, Event, Started
-from convlog.errors import ConflictError
+from convlog.errors import ConflictError, TamperedError
 from convlog.projection import Fold
 from convlog.repository import sessions
 from convlog.repository.commits import Batch
 from convlog.repository.folding import Folder
-from convlog.repository.history import History
+from convlog.repository.history import History, Range
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import GENESIS
 from convlog.sealing.streams import ADMIN, Stream
-from convlog.stores.records import Tip
+from convlog.stores.records import StreamRow, Tip
+
+ERASING = ("erase", "expire", "reapply")
+CREATE_TOKEN, REVOKE_TOKEN = "create-token", "revoke-token"
+
+_FOLD_EVERY = 256  # events, after which a writer brings the folds' snapshots up to date
+
+Holds = dict[int, int]  # for each stream that is held, the version that holds it
+Tokens = dict[str, tuple[str, str, int]]  # by hash: name, role, and when it was made
 
 
 class _Holds(Fold):
-    name, kinds, state_type = "_holds", {"administered"}, dict[int, int]
+    name, kinds, state_type = "_holds", {Administered.kind}, Holds
 
-    def initial(self) -> dict[int, int]:
-        """For each stream that is held, the version that holds it."""
+    def initial(self) -> Holds:
         return {}
 
-    def apply(self, state: dict[int, int], event: Administered) -> dict[int, int]:
-        for target in event.targets if event.action in ("hold", "release") else ():
-            if event.action == "hold":
-                state[target] = event.version
-            else:
-                state.pop(target, None)
+    def apply(self, state: Holds, event: Administered) -> Holds:
+        if event.action == "hold":
+            state[event.targets[0]] = event.version
+        elif event.action == "release":
+            state.pop(event.targets[0], None)
         return state
 
 
-_HOLDS = Folder(_Holds())
+class _Tokens(Fold):
+    name, kinds, state_type = "_tokens", {Administered.kind}, Tokens
+
+    def initial(self) -> Tokens:
+        return {}
+
+    def apply(self, state: Tokens, event: Administered) -> Tokens:
+        if event.action == CREATE_TOKEN and event.meta:
+            state[event.meta["sha256"]] = (event.data["name"], event.data["role"], event.micros)
+        elif event.action == REVOKE_TOKEN and event.meta:
+            del state[event.meta["sha256"]]
+        return state
+
+
+class _Erasures(Fold):
+    name, kinds, state_type = "_erasures", {Administered.kind}, list[int]
+
+    def initial(self) -> list[int]:
+        return []
+
+    def apply(self, versions: list[int], event: Administered) -> list[int]:
+        if event.action in ERASING:
+            versions.append(event.version)
+        return versions
+
+
+_HOLDS, _TOKENS, _ERASURES = _FOLDS = Folder(_Holds()), Folder(_Tokens()), Folder(_Erasures())
 
 
 def events(tenant: Tenant) -> Iterator[Administered]:
-    found = tenant.find(ADMIN, "", "")
-    for event in History(tenant, found[0]).upto(found[1].tip.version) if found else ():
-        if isinstance(event, Administered):
-            yield event
-
-
-def fold(tenant: Tenant, folder: Folder) -> Any:
-    found = tenant.find(ADMIN, "", "")
-    return _folded(tenant, found[0], found[1].tip, folder) if found else folder.fold.initial()
-
-
-def watch(tenant: Tenant, folder: Folder) -> Any:
-    """A fold that is asked for often: one query while the stream stands still. Callers share the state."""
-    key = (tenant.id, ADMIN, folder.label)
-    if known := tenant.cache.get(key):
-        stream, link, state = known
-        if (tip := tenant.store.tip(tenant.id, stream)) and tip.link == link:
-            return state
-    found = tenant.find(ADMIN, "", "")
-    if found is None:
-        return folder.fold.initial()
-    stream, row, _ = found
-    state = _folded(tenant, stream, row.tip, folder)
-    tenant.cache.put(key, (stream.id, row.tip.link, state), 500 * (len(state) + 1))
-    return state
+    return _read(tenant, lambda last: [(0, last)])
 
 
 def page(tenant: Tenant, before: int | None, limit: int) -> list[Administered]:
     """The last events before a version, newest first."""
-    found = tenant.find(ADMIN, "", "")
-    if found is None:
-        return []
-    last = found[1].tip.version if before is None else min(before - 1, found[1].tip.version)
-    read = History(tenant, found[0]).read([(max(last - limit + 1, 1), last)])
-    return [event for event in read if isinstance(event, Administered)][::-1]
+
+    def newest(last: int) -> list[Range]:
+        last = last if before is None else min(before - 1, last)
+        return [(max(last - limit + 1, 1), last)]
+
+    return list(_read(tenant, newest))[::-1]
 
 
-def holds(tenant: Tenant) -> dict[int, int]:
-    held: dict[int, int] = fold(tenant, _HOLDS)
+def at(tenant: Tenant, versions: Iterable[int]) -> Iterator[Administered]:
+    return _read(tenant, lambda _last: [(version, version) for version in sorted(versions)])
+
+
+def erasures(tenant: Tenant) -> Iterator[Administered]:
+    return at(tenant, _fold(tenant, _ERASURES))
+
+
+def holds(tenant: Tenant) -> Holds:
+    held: Holds = _fold(tenant, _HOLDS)
     return held
 
 
-def event(tenant: Tenant, version: int) -> Event:
-    return History(tenant, _stream(tenant)).event(version)
+def tokens(tenant: Tenant) -> Tokens:
+    """Each request to a server asks, so it is one query while the stream stands still. Callers share the result."""
+    key = (tenant.id, ADMIN, _TOKENS.label)
+    state: Tokens
+    if known := tenant.cache.get(key):
+        id, link, state = known
+        if (tip := tenant.store.tip(tenant.id, id)) and tip.link == link:
+            return state
+    if (found := _find(tenant)) is None:
+        return {}
+    stream, row = found
+    state = _folded(tenant, stream, row.tip, _TOKENS)
+    tenant.cache.put(key, (stream.id, row.tip.link, state), 500 * (len(state) + 1))
+    return state
 
 
 @contextmanager
 def locked(tenant: Tenant) -> Iterator[None]:
     """A transaction that has the stream to itself. So a hold comes wholly before an erasure or wholly after it."""
-    stream = _stream(tenant)
+    stream, _ = _ensure(tenant)
     with tenant.store.transaction():
         tenant.store.query("share_layouts")  # a stored table must not be swapped while rows are deleted from it
         tenant.store.lock(tenant.id, [stream.id])
@@ -97,17 +125,35 @@ def locked(tenant: Tenant) -> Iterator[None]:
 
 
 def record(tenant: Tenant, event: Administered) -> None:
+    """Now and then it folds what is new, so that a rare reader, such as an erasure, never has far to go."""
     with locked(tenant):
-        stream = _stream(tenant)
-        tip = tenant.store.tip(tenant.id, stream.id)
-        assert tip
-        append(tenant, stream, tip, 0, event)
+        stream, row = _ensure(tenant)
+        append(tenant, stream, row, event)
+        for folder in _FOLDS if event.version % _FOLD_EVERY == 0 else ():
+            with suppress(TamperedError):  # its readers report that
+                _fold(tenant, folder)
 
 
-def append(tenant: Tenant, stream: Stream, tip: Tip, owner: int, event: Event) -> None:
+def append(tenant: Tenant, stream: Stream, row: StreamRow, event: Event) -> None:
     """Add an event to a stream that this transaction has locked."""
-    if not Batch(History(tenant, stream), (tip.version, tip.link, tip.updated), owner, [event], None).send():
+    end = (row.tip.version, row.tip.link, row.tip.updated)
+    if not Batch(History(tenant, stream), end, row.owner, [event], None).send():
         raise ConflictError("a stream changed while it was locked; run `convlog verify`")
+
+
+def _read(tenant: Tenant, ranges: Callable[[int], list[Range]]) -> Iterator[Administered]:
+    """`ranges` chooses the versions, given the last."""
+    if found := _find(tenant):
+        stream, row = found
+        read = History(tenant, stream).read(ranges(row.tip.version))
+        yield from (event for event in read if isinstance(event, Administered))
+
+
+def _fold(tenant: Tenant, folder: Folder) -> Any:
+    if (found := _find(tenant)) is None:
+        return folder.fold.initial()
+    stream, row = found
+    return _folded(tenant, stream, row.tip, folder)
 
 
 def _folded(tenant: Tenant, stream: Stream, tip: Tip, folder: Folder) -> Any:
@@ -117,10 +163,15 @@ def _folded(tenant: Tenant, stream: Stream, tip: Tip, folder: Folder) -> Any:
     return point.state
 
 
-def _stream(tenant: Tenant) -> Stream:
-    while not (found := tenant.find(ADMIN, "", "")):
+def _find(tenant: Tenant) -> tuple[Stream, StreamRow] | None:
+    found = tenant.find(ADMIN, "", "")
+    return found and found[:2]
+
+
+def _ensure(tenant: Tenant) -> tuple[Stream, StreamRow]:
+    while not (found := _find(tenant)):
         stream, new = tenant.new_stream(ADMIN, "")
         batch = Batch(History(tenant, stream), (-1, GENESIS, 0), 0, [Started(id="")], None)
         batch.more["new"] = new
         batch.send()
-    return found[0]
+    return found

@@ -3,6 +3,15 @@
 -- name: sessions_of
 SELECT stream FROM convlog.streams WHERE tenant = :tenant AND type = 'session' AND owner <> 0 AND owner = :owner;
 
+-- name: inactive_users
+-- Those with no event since `until`, of their own or in a session.
+SELECT u.stream FROM convlog.streams u
+WHERE u.tenant = :tenant AND u.stream > :after AND u.type = 'user' AND u.updated < :until AND NOT EXISTS (
+    SELECT FROM convlog.streams s
+    WHERE s.tenant = :tenant AND s.type = 'session' AND s.owner <> 0 AND s.owner = u.stream AND s.updated >= :until
+    OFFSET 0
+) ORDER BY u.stream LIMIT :limit;
+
 -- name: advance_epoch
 UPDATE convlog.tenants SET epoch = epoch + 1 WHERE tenant = :tenant;
 
@@ -23,6 +32,10 @@ DELETE FROM convlog.names WHERE tenant = :tenant AND stream convlog.among(:ids);
 
 -- name: drop_marks
 DELETE FROM convlog.marks WHERE tenant = :tenant AND scope convlog.among(:ids);
+
+-- name: rename_mark
+UPDATE convlog.marks SET name = :new WHERE tenant = :tenant AND scope = :scope AND name = :old
+RETURNING scope, name, stream, version;
 
 -- name: mark_erased
 UPDATE convlog.streams SET type = 'erased', owner = 0 WHERE tenant = :tenant AND stream convlog.among(:ids);

@@ -1,4 +1,4 @@
-"""Lands one action between any two of another's visits to the store."""
+"""Lands one action between any two of another's visits to the store, or watches those visits."""
 
 from contextlib import contextmanager
 from itertools import count
@@ -49,3 +49,20 @@ def every_interleaving(log, other, prepare, action):
             assert number, "the work never reached the store"
             return
         yield mine, theirs, outcome
+
+
+@contextmanager
+def queries(log):
+    """Yields a list that gets the name and the rows of each query."""
+    store, made = log._vault.store, []
+    query_with = store.query_with
+
+    def noted(name, *rest):
+        made.append((name, rows := query_with(name, *rest)))
+        return rows
+
+    store.query_with = noted
+    try:
+        yield made
+    finally:
+        del store.query_with

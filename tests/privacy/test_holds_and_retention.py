@@ -2,6 +2,7 @@ import time
 from datetime import timedelta
 
 import pytest
+from residue import recoverable, traces
 
 import convlog
 from convlog.compliance import erasure
@@ -82,20 +83,41 @@ def test_a_parent_stays_until_its_forks_expire(log, wait):
     assert (sorted(log.expire(DAY).sessions), ids(log)) == (["active", "middle", "parent"], [])
 
 
-def test_a_user_expires_with_their_last_session_unless_a_fact_is_left(log, wait, monkeypatch):
+def test_a_user_expires_with_their_last_session_unless_a_fact_was_set_lately(log, wait, monkeypatch):
     monkeypatch.setattr(erasure, "BATCH", 2)
     for user in ("gone", "known", "back"):
+        log.remember(user, {"plan": "free"})
         for number in range(3):
             log.session(f"{user} {number}", user=user).remember({"learned": number})
     log.session("gone 0").fork(id="gone fork")
-    log.remember("known", {"plan": "free"})
     wait(MONTH)
+    log.remember("known", {"plan": "paid"})
     log.session("today", user="back").append(say("hello"))
     planned, report = log.expire(DAY, dry_run=True), log.expire(DAY)
     assert (planned.sessions, planned.users, planned.events) == (report.sessions, report.users, report.events)
     assert (len(report.sessions), report.users, ids(log)) == (10, ["gone"], ["today"])
-    assert (log.memory("known"), log.memory("back"), log.verify().ok) == ({"plan": "free"}, {}, True)
-    assert len(list(log.actions())) > 3
+    assert [log.memory(user) for user in ("gone", "known", "back")] == [{}, {"plan": "paid"}, {"plan": "free"}]
+    assert len(list(log.actions())) > 3 and log.verify().ok
+
+
+def test_a_user_with_no_session_expires_unless_held(log, url, wait, monkeypatch):
+    monkeypatch.setattr(erasure, "BATCH", 1)
+    for user in ("user-erased-by-hand", "user-who-never-talked", "held"):
+        log.remember(user, {"fact": f"about {user}"})
+    log.session("chat", user="user-erased-by-hand").append(say("hello"))
+    log.erase(session="chat")
+    log.hold(user="held")
+    wait(MONTH)
+    assert sorted(log.expire(DAY).users) == ["user-erased-by-hand", "user-who-never-talked"]
+    assert not traces(recoverable(url), "user-") and log.memory("held") and log.verify().ok
+
+
+def test_a_user_who_erases_each_chat_is_still_active(log, wait):
+    log.remember("alice", {"plan": "free"})
+    wait(MONTH)
+    log.session("today", user="alice").append(say("hello"))
+    log.erase(session="today")
+    assert (log.expire(DAY).users, log.memory("alice")) == ([], {"plan": "free"})
 
 
 def test_expiry_passes_over_what_is_held_and_says_so(log, wait):

@@ -115,7 +115,7 @@ def test_a_receipt_that_is_damaged_or_anothers_erases_nothing(log, back_up):
 
 
 @pytest.mark.parametrize("key", [None, "11" * 32], ids=["first key", "rotation"])
-@pytest.mark.parametrize("at", ["tip", "scrub"])
+@pytest.mark.parametrize("at", ["share_layouts", "scrub"])
 def test_exactly_one_key_opens_a_store_whose_key_change_was_killed(log, url, key, at):
     use_everything(log)
     before, new = read_everything(log), convlog.generate_key()

@@ -1,4 +1,6 @@
 import pytest
+from residue import recoverable, traces
+from staging import every_interleaving
 
 import convlog
 from support.samples import say, texts
@@ -54,3 +56,42 @@ def test_a_retry_of_a_write_that_was_masked_since_stores_no_second_copy(log):
 def test_a_user_who_is_not_there_is_an_error(log):
     with pytest.raises(convlog.NotFoundError, match="no user 'alice'"):
         log.redact("4111", user="alice")
+
+
+def approve(chat, id):
+    chat.request_approval("refund", id=id)
+    chat.approve(id, actor="carol")
+
+
+def test_approvals_whose_ids_hold_the_text_get_new_ones_and_keep_their_status(log, url):
+    chat = log.session("chat", user="alice")
+    for id in ("for Zebulon", "for Quixwell", "Zebulon again", "other"):
+        approve(chat, id)
+    chat.start_tool("refund", approval="for Zebulon")
+    chat.fork(id="fork").start_tool("refund", approval="for Quixwell")
+    log.erase(session="fork")
+    for text in ("Zebulon", "Quixwell"):
+        log.redact(text, user="alice")
+        assert not traces(recoverable(url), text) and log.verify().problems == []
+    approvals = chat.approvals()
+    assert [approval.status for approval in approvals] == ["spent", "spent", "approved", "approved"]
+    assert len({approval.id for approval in approvals}) == 4 and approvals[-1].id == "other"
+    chat.start_tool("refund", approval=approvals[2].id)
+    for spent in approvals[:3]:
+        with pytest.raises(convlog.ApprovalError, match="already spent"):
+            chat.start_tool("refund", approval=spent.id)
+
+
+def test_an_approval_that_gets_a_new_id_while_it_is_being_spent_is_spent_once(log, open_log):
+    def prepare(log):
+        log.session("chat").append(say("hello"))
+        approve(log.session("chat").fork(id="asker"), "for Zebulon")
+        return lambda: log.session("chat").start_tool("refund", approval="for Zebulon")
+
+    def redact(log):
+        log.redact("Zebulon", session="chat")
+
+    for mine, _, outcome in every_interleaving(log, open_log(), prepare, redact):
+        [approval] = mine.session("chat").approvals()
+        assert isinstance(outcome, int | convlog.NotFoundError) and mine.verify().ok
+        assert approval.status == ("spent" if isinstance(outcome, int) else "approved")

@@ -5,10 +5,13 @@ from datetime import timedelta
 
 import pytest
 from residue import analyse
+from staging import queries
 
-from convlog.compliance import erasure
+import convlog
+from convlog.compliance import erasure, receipts
+from convlog.repository import admin
 from convlog.stores import postgres, sqlite
-from support.intruder import intrude, sqlite_path
+from support.intruder import intrude, sqlite_path, stream_of
 from support.samples import say, use_everything
 
 LARGE = r"(events|streams|names|marks|snapshots|(view_)?audit|[sned])\b"
@@ -76,24 +79,50 @@ def test_no_query_of_a_removal_sweeps_a_tenant(log, url, analysed):
     log.session("late").append(say("hello"))
     log.expire(timedelta(0))
     explained("replace_body", None, {"tenant": 1, "stream": 1, "version": 1, "body": b""})
-    assert {"sessions_of", "family", "purge_table", "drop_marks", "newest"} <= found.keys()
+    assert {"sessions_of", "family", "purge_table", "drop_marks", "newest", "inactive_users"} <= found.keys()
     assert {name: sweeps for name, sweeps in found.items() if sweeps} == {}
 
 
-def test_expiry_does_not_list_a_users_sessions_again_for_each_batch(log, monkeypatch):
+@pytest.mark.parametrize("bulk", ["expire", "tenant", "reapply"])
+def test_sqlite_is_rewritten_once_for_a_request_of_many_batches(sqlite_url, monkeypatch, bulk):
     monkeypatch.setattr(erasure, "BATCH", 2)
-    for number in range(20):
-        log.session(f"chat-{number}", user="alice").append(say("hello"))
-    store, listed = log._vault.store, []
-    query_with = store.query_with
+    with convlog.open(sqlite_url) as log:
+        chats = [log.session(user=f"user {number}") for number in range(6)]
+        for chat in chats:
+            chat.append(say("hello"))
+        receipt = receipts.make(log._ref.find(), [stream_of(chat) for chat in chats])
+        with queries(log) as made:
+            report = {
+                "expire": lambda: log.expire(timedelta(0)),
+                "tenant": lambda: log.erase(tenant="default"),
+                "reapply": lambda: log.reapply(receipt),
+            }[bulk]()
+    assert len(report.receipt.splitlines()) >= 3 and [name for name, _ in made].count("vacuum") == 1
 
-    def counted(name, identifiers, parameters):
-        rows = query_with(name, identifiers, parameters)
-        listed.extend(rows if name == "sessions_of" else ())
-        return rows
 
-    store.query_with = counted
-    for dry_run in (True, False):
-        listed.clear()
-        assert log.expire(timedelta(0), dry_run=dry_run).users == ["alice"]
-        assert 20 <= len(listed) <= 40
+def test_sqlite_is_not_rewritten_for_a_request_that_a_hold_refuses(sqlite_url):
+    with convlog.open(sqlite_url) as log:
+        log.session("chat").append(say("hello"))
+        log.hold(session="chat")
+        with queries(log) as made, pytest.raises(convlog.HeldError):
+            log.erase(session="chat")
+    assert "vacuum" not in dict(made)
+
+
+def test_a_long_administrative_record_is_not_read_again_for_holds_tokens_or_receipts(log, open_log, monkeypatch):
+    monkeypatch.setattr(admin, "_FOLD_EVERY", 32)
+    for id in ("first", "second", "held"):
+        log.session(id).append(say("hello"))
+    secret, receipt = log.create_token("bot"), log.erase(session="first").receipt
+    log.hold(session="held")
+    for _ in range(130):
+        log.note_view("session", session="held")
+    other = open_log()
+    for read in (other.holds, other.receipt, lambda: other.authenticate(secret), lambda: other.erase(session="second")):
+        with queries(other) as made:
+            assert read()
+        assert sum(len(rows) for name, rows in made if name == "select") < 16
+    assert len(other.receipt().splitlines()) == 2 and len(other.receipt()) == 2 * len(receipt)
+    with queries(other) as made:
+        assert [action.session for action in other.actions()].count("held") == 131
+    assert len(made) < 5

@@ -41,7 +41,7 @@ def test_a_removal_at_any_point_of_other_work_leaves_nothing_and_looks_like_no_d
         chat.append([say("Zebulon")] * 18, idempotency_key="key")
         chat.undo()
         chat.remember({f"fact {number}": "Zebulon" for number in range(17)})
-        chat.fork(id="older")
+        chat.fork(id="older").claim("Zebulon")
         chat.window()
         return lambda: WORK[work](log, chat)
 

@@ -143,3 +143,30 @@ def test_verify_sees_the_rollbacks_that_reads_cannot(log, open_log, url, stream,
         "holds": lambda: reader.holds() == [],
         "fact": lambda: reader.memory("alice") == {"city": "Oslo"},
     }[what]()
+
+
+@pytest.mark.parametrize("edit", ["DELETE FROM marks", "UPDATE marks SET name = 7"])
+def test_verify_misses_no_mark_whose_event_was_erased_or_masked(log, url, stream, edit):
+    chat = log.session("chat")
+    chat.append(say("card 4111"), idempotency_key="key")
+    chat.claim("claim 4111")
+    chat.request_approval("refund", id="for 4111")
+    chat.approve("for 4111", actor="carol")
+    fork = chat.fork(id="fork")
+    fork.start_tool("refund", approval="for 4111")
+    fork.start_tool("needs no approval")
+    fork.claim("won in the fork")
+    fork.claim("masked first, 77")
+    log.redact("77", user="alice")
+    log.erase(session="fork")
+    log.redact("4111", user="alice")
+    with intrude(url) as intruder:
+        marks = intruder.rows("marks")
+        assert len(marks) == 7 and log.verify().ok
+        for mark in marks:
+            intruder.sql(f"{edit} WHERE name = ?", mark["name"])
+            assert {problem.session for problem in log.verify().problems} == {"chat"}
+            intruder.sql("DELETE FROM marks WHERE name = 7")
+            intruder.insert("marks", mark)
+    log.erase(user="alice")
+    assert log.verify().ok

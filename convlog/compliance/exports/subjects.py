@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from convlog.compliance import targets
-from convlog.compliance.erasure import batches
+from convlog.compliance.targets import batches
 from convlog.domain.events import Administered
 from convlog.errors import ConflictError, ErasedError, NotFoundError, TamperedError
 from convlog.repository import admin, listing
@@ -59,15 +59,10 @@ def tenant_of(ref: TenantRef) -> Tenant:
     return tenant
 
 
-def row_of(tenant: Tenant, type: str, name: str) -> StreamRow:
-    if (row := targets.find(tenant, type, name)) is None:
-        raise NotFoundError(f"there is no {type} {name!r} in tenant {tenant.name!r}")
-    return row
-
-
-def select(tenant: Tenant, type: str, name: str) -> Subject:
+def select(ref: TenantRef, type: str, name: str) -> Subject:
     """Which user a session is filed under is not sealed, so its own events must agree before it is exported."""
-    row, scope = row_of(tenant, type, name), targets.Scope(tenant, dry_run=True)
+    tenant, row = targets.require(ref, type, name)
+    scope = targets.Scope(tenant)
     subject = Subject(tenant, name, row if type == USER else None, [])
     for ids in batches(scope.sessions_of(row.id) if subject.user else [row.id], _PAGE):
         rows = {tenant.open(found).name: found for found in scope.rows(ids)}
