@@ -1,4 +1,4 @@
-"""Masks a piece of text wherever it stands in an event's payload, however deeply it was quoted as JSON."""
+"""Masks a piece of text wherever it stands in an event's payload, however deeply it was quoted as JSON or base64."""
 
 import base64
 import json
@@ -30,19 +30,26 @@ _LOGPROBS_KEY = re.compile(rf'"{_LOGPROBS}"\s*+:\s*+(?=[\[{{])')
 _PUNCTUATION = frozenset('"{}[],:')
 _SHORT_ESCAPES = dict(zip('"/\b\f\n\r\t', '"/bfnrt', strict=True))
 
+_DIGIT = "[A-Za-z0-9+/_-]"  # of base64, in either alphabet
+_WRAPPED = rf"(?:{_DIGIT}{{64}}(?:{_DIGIT}{{12}})?\r?\n)++{_DIGIT}*+"  # in lines, as PEM and MIME have it
+_BASE64 = re.compile(rf"(?<!{_DIGIT})(?:{_WRAPPED}|{_DIGIT}{{16,}}+|(?<=;base64,){_DIGIT}++)={{0,2}}")
+_BEYOND_CHANCE = 8  # bytes. A shorter text turns up by accident in an image, or in its base64
+
 
 class Masker:
     def __init__(self, text: str) -> None:
         self.text = text
         self._spelled = re.compile(_spellings(text))
-        self._unmasked = re.compile(f"{re.escape(MASK)}|{self._spelled.pattern}")  # steps over earlier masks
+        self._bytes = text.encode()
+        spared = [re.escape(MASK)] + ([rf"(?<=;base64,){_DIGIT}{{64,}}+"] if len(self._bytes) < _BEYOND_CHANCE else [])
+        self._unmasked = re.compile(f"(?P<spared>{'|'.join(spared)})|{self._spelled.pattern}")
 
     def finds(self, string: str) -> bool:
         return bool(self._spelled.search(string)) if "\\" in string else self.text in string
 
     def payload(self, payload: bytes) -> bytes | None:
         """None if the text is not in it."""
-        if not any(sign in payload for sign in (b"\\", self.text.encode(), b'"binary":true', _LOGPROBS.encode())):
+        if b"\\" not in payload and b'"binary":true' not in payload and not self._may_hold(payload.decode()):
             return None
         fields: dict[str, Any] = msgspec.json.decode(payload)
         if fields.pop("binary", False):  # a recorded body that is not UTF-8; its stand-in is
@@ -88,12 +95,41 @@ class Masker:
             return string
         string = self._without_logprobs(string)
         if not _is_json(string):
-            return self._unmasked.sub(MASK, string)
+            return self._plain(_BASE64.sub(self._base64, string))
         string = _TOKEN.sub(self._token, string)
         if _PUNCTUATION.isdisjoint(self.text):  # then it cannot reach from one token into the next
             return string
-        masked = self._unmasked.sub(MASK, string)
+        masked = self._plain(string)
         return masked if _is_json(masked) else json.dumps(masked, ensure_ascii=False)
+
+    def _plain(self, string: str) -> str:
+        return self._unmasked.sub(lambda match: match["spared"] or MASK, string) if self.finds(string) else string
+
+    def _base64(self, match: re.Match[str]) -> str:
+        """It is encoded again in the same way. What only looks like base64 decodes to noise, and so stays."""
+        encoded = match[0]
+        digits = "".join(encoded.rstrip("=").split())
+        alphabet = b"-_" if "-" in digits or "_" in digits else b"+/"
+        try:
+            data = base64.b64decode(digits + "==", alphabet)
+        except ValueError:
+            return encoded
+        if (masked := self._file(data)) == data:
+            return encoded
+        again = base64.b64encode(masked, alphabet).decode()
+        if not encoded.endswith("=") and (len(digits) % 4 or alphabet == b"-_"):
+            again = again.rstrip("=")
+        if "\n" in encoded:
+            again = "\n".join(re.findall(".{1,64}", again)) + encoded[len(encoded.rstrip()) :]
+        return again
+
+    def _file(self, data: bytes) -> bytes:
+        """Anything but UTF-8 keeps its length, since a format such as PDF points to its parts by their offsets."""
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            return data.replace(self._bytes, b"*" * len(self._bytes)) if len(self._bytes) >= _BEYOND_CHANCE else data
+        return self.string(text).encode()
 
     def _token(self, match: re.Match[str]) -> str:
         token = match[0]
@@ -104,7 +140,7 @@ class Masker:
         return token if masked == inner else json.dumps(masked, ensure_ascii=False)
 
     def _may_hold(self, string: str) -> bool:
-        return _LOGPROBS in string or self.finds(string)
+        return _LOGPROBS in string or self.finds(string) or bool(_BASE64.search(string))
 
     def _is_spelled_by(self, logprobs: Any) -> bool:
         return any(map(self.finds, _joined_tokens(logprobs)))

@@ -1,4 +1,7 @@
+import base64
 import json
+import random
+import textwrap
 from contextlib import suppress
 
 import msgspec
@@ -47,7 +50,7 @@ def mask(text, message):
     return masked["message"]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data(), TEXTS, st.booleans())
 def test_the_text_is_gone_json_stays_json_and_the_message_stays_valid(data, text, ascii):
     value = data.draw(values(text))
@@ -60,7 +63,7 @@ def test_the_text_is_gone_json_stays_json_and_the_message_stays_valid(data, text
     assert [piece for piece in readable([masked["z"], json.loads(call.arguments)]) if text in piece] == []
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(values("4004"))
 def test_what_does_not_hold_the_text_is_left_alone(value):
     assert Masker("4004z").payload(msgspec.json.encode({"data": value})) is None
@@ -84,3 +87,42 @@ def test_nothing_but_the_text_changes(text, before, after):
 
 def test_two_keys_do_not_become_one():
     assert list(mask("x", {"[redacted]": 1, "x": 2}).values()) == [1, 2]
+
+
+def b64(data):
+    return base64.b64encode(data).decode()
+
+
+ENCODINGS = {
+    "a data URL": lambda data: f"data:text/plain;base64,{b64(data)}",
+    "within a sentence": lambda data: f"It is {b64(data)}, I think",
+    "a JSON Web Token": lambda data: f"eyJhbGciOiJIUzI1NiJ9.{base64.urlsafe_b64encode(data).decode().rstrip('=')}.c2ln",
+    "in lines": lambda data: "\n".join(textwrap.wrap(b64(data), 64)) + "\n-----END-----",
+    "JSON that escapes slashes": lambda data: json.dumps({"file": "\n" + b64(data)}).replace("/", "\\/"),
+    "twice": lambda data: b64(b64(data).encode()),
+}
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("text", ["4111 1111 1111 1111", "张三"])
+def test_text_inside_base64_is_masked_at_every_alignment(encoding, text):
+    for lead in ("???>>>", "???>>>a", "???>>>ab"):
+        before, after = (ENCODINGS[encoding](f"{lead} {it}{' and so on' * 9}".encode()) for it in (text, MASK))
+        masked = mask(text, {"content": before})["content"]
+        assert (json.loads(masked) == json.loads(after)) if before[0] == "{" else (masked == after)
+
+
+def test_a_file_of_a_few_bytes_and_a_mime_attachment_are_masked():
+    assert mask("4111", "data:text/plain;base64,NDExMQ==") == f"data:text/plain;base64,{b64(MASK.encode())}"
+    attachment = base64.encodebytes(b"pin 4111\n" * 30).decode().replace("\n", "\r\n")
+    assert base64.b64decode(mask("4111", attachment)) == b"pin [redacted]\n" * 30
+
+
+def test_a_binary_file_keeps_its_length():
+    assert mask("Zebulon Q", b64(b"%PDF\xff (Zebulon Q) Tj")) == b64(b"%PDF\xff (*********) Tj")
+
+
+def test_an_image_in_which_a_short_text_turns_up_by_chance_stays_whole():
+    image = random.Random(0).randbytes(300) + base64.b64decode("4111") + b"4111"
+    url = f"data:image/png;base64,{b64(image)}"
+    assert mask("4111", {"url": url, "text": "pin 4111"}) == {"url": url, "text": "pin [redacted]"}

@@ -42,6 +42,18 @@ def test_calls_that_sent_redacted_text_return_masked_json_and_are_no_longer_exac
     assert "4111 1111" not in repr(list(fork.events())) and log.verify().ok
 
 
+def test_a_file_that_was_sent_to_the_model_is_masked_in_the_transcript_and_the_requests(log, model):
+    def file(text):
+        return [{"type": "file", "file": {"file_data": f"data:text/csv;base64,{base64.b64encode(text).decode()}"}}]
+
+    chat = log.session("chat", user="alice")
+    ask(model, chat, text=file(b"name,card\nAlice,4111 1111"), extra_body={"also": file(b"4111 1111")})
+    log.redact("4111 1111", user="alice")
+    request = json.loads(chat.calls()[0].request)
+    assert request["messages"] == chat.messages()[:1] == [say(file(b"name,card\nAlice,[redacted]"))]
+    assert request["also"] == file(b"[redacted]")
+
+
 def logprobs(*tokens):
     """A token that ends inside a character is named by its escaped bytes."""
     each = [{"token": t.decode(errors="backslashreplace"), "logprob": -0.5, "bytes": list(t)} for t in tokens]
