@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from convlog.compliance import marks, quotes, receipts, removal, targets
+from convlog.compliance import marks, quotes, receipts, removal, targets, tokens
 from convlog.compliance.targets import Scope
 from convlog.domain.events import Administered, Erased
 from convlog.errors import TamperedError
@@ -59,6 +59,8 @@ class Eraser:
         roots = (row for row in self._all(SESSION) if not row.parent)
         # A dry run has left the users' sessions standing, and has counted them.
         self._erase_in_batches(row.id for row in roots if not (self.report.dry_run and row.owner))
+        if not self.report.dry_run:
+            tokens.revoke_all(self.tenant, self._request)
 
     def reapply(self, receipt: str) -> None:
         self._erase_in_batches(dict.fromkeys(receipts.read(self.tenant, receipt)))

@@ -51,6 +51,12 @@ def revoke(tenant: Tenant, request: Administered) -> bool:
     return hashed is not None
 
 
+def revoke_all(tenant: Tenant, request: Administered) -> None:
+    """An erased tenant's name is free again, and its tokens must not reach whoever takes it."""
+    for token in standing(tenant):
+        revoke(tenant, replace(request, action=admin.REVOKE_TOKEN, data={"name": token.name}))
+
+
 def standing(tenant: Tenant) -> list[Token]:
     return [_token(tenant, *found) for found in admin.tokens(tenant).values()]
 

@@ -84,6 +84,15 @@ def test_a_tenant_is_emptied_and_no_other(log, url):
     assert not traces(recoverable(url), "acme-")
 
 
+def test_an_erased_tenants_tokens_are_revoked(log):
+    acme = log.for_tenant("acme")
+    secret, others = acme.create_token("bot"), log.create_token("bot")
+    acme.erase(tenant="acme", dry_run=True)
+    assert log.authenticate(secret)
+    acme.erase(tenant="acme")
+    assert (log.authenticate(secret), log.authenticate(others).tenant) == (None, "default")
+
+
 USES = {
     "messages": lambda chat: chat.messages(),
     "window": lambda chat: chat.window(last=2),
