@@ -61,6 +61,7 @@ class Eraser:
         self._erase_in_batches(row.id for row in roots if not (self.report.dry_run and row.owner))
         if not self.report.dry_run:
             tokens.revoke_all(self.tenant, self._request)
+            self.tenant.vault.forget_tenant_name(self.tenant.name, self.tenant.id, self.tenant.key)
 
     def reapply(self, receipt: str) -> None:
         self._erase_in_batches(dict.fromkeys(receipts.read(self.tenant, receipt)))

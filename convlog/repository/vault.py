@@ -66,11 +66,17 @@ class Vault:
             self.known_tenants[name] = _open(secret, *found[0])[1]
         return self.known_tenants.get(name)
 
-    def tenant_record(self, name: str, id: int, key: Key) -> dict[str, int | bytes]:
+    def tenant_record(self, name: str, id: int, key: Key, named: bool = True) -> dict[str, int | bytes]:
         secret = self.secret(create=True)
         assert secret
         hashed = secret.hash("tenant", name.encode())
-        return {"tenant": id, "name": hashed, "sealed": secret.seal_key(key, name, _place(id, hashed))}
+        sealed = secret.seal_key(key, name if named else "", _place(id, hashed))
+        return {"tenant": id, "name": hashed, "sealed": sealed}
+
+    def forget_tenant_name(self, name: str, id: int, key: Key) -> None:
+        """The keyed hash stays, so whoever knows the name can still verify the tenant, and use it again."""
+        record = self.tenant_record(name, id, key, named=False)
+        self.store.query("reseal_tenant", tenant=id, sealed=record["sealed"])
 
     def beside(self, store: Store, key: bytes | None) -> "Vault":
         """Another store, under this one's key unless it is given its own."""
@@ -78,15 +84,18 @@ class Vault:
 
     def check(self, name: str) -> None:
         """Read again what this process has kept since it opened the store, as the next one to open it must."""
-        known = name in self.known_tenants
-        if self.secret(False):
+        if secret := self.secret(False):
             try:
                 [(wrapped,)] = self.store.query("secret")
                 keys.unwrap(wrapped, self._key)
             except (ValueError, WrongKeyError):
                 advice = "if its key was changed, open it again with the new one"
                 raise TamperedError(f"its secret was changed or is gone; {advice}") from None
-        if name not in self.tenants() and known:  # a tenant whose record was edited must not pass for an empty one
+            if found := self.store.query("tenant", name=secret.hash("tenant", name.encode())):
+                _open(secret, *found[0])
+                return
+        self.tenants()  # a tenant whose record was edited must not pass for an empty one
+        if name in self.known_tenants:
             raise TamperedError(f"the record of tenant {name!r} is gone")
 
     def tenants(self) -> dict[str, tuple[int, Key]]:
@@ -98,7 +107,7 @@ def _open(secret: Key, tenant: int, hashed: bytes, sealed: bytes) -> tuple[str, 
     plain = secret.open(sealed, _place(tenant, hashed))
     if plain is None:
         raise TamperedError("a tenant's record was changed")
-    return plain[keys.KEY_BYTES :].decode(), (tenant, Key(plain[: keys.KEY_BYTES]))
+    return plain[keys.KEY_BYTES :].decode() or f"(erased tenant {tenant:016x})", (tenant, Key(plain[: keys.KEY_BYTES]))
 
 
 def _place(tenant: int, hashed: bytes) -> bytes:

@@ -43,5 +43,8 @@ UPDATE convlog.streams SET type = 'erased', owner = 0 WHERE tenant = :tenant AND
 -- name: purge_table
 DELETE FROM {table} WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant;
 
+-- name: reseal_tenant
+UPDATE convlog.tenants SET sealed = :sealed WHERE tenant = :tenant;
+
 -- name: rewrap_secret
 UPDATE convlog.store SET secret = :new WHERE secret = :old RETURNING 1;

@@ -72,16 +72,27 @@ def test_the_record_says_who_and_why_and_no_longer_whom(log):
 
 
 def test_a_tenant_is_emptied_and_no_other(log, url):
-    acme = log.for_tenant("acme")
+    acme = log.for_tenant("acme-corp")
     use_everything(log)
     acme.session("acme-chat", user="acme-user").append(say("acme-words"))
     use_everything(acme)
-    before, planned = read_everything(log), acme.erase(tenant="acme", dry_run=True)
-    report = acme.erase(tenant="acme")
+    before, planned = read_everything(log), acme.erase(tenant="acme-corp", dry_run=True)
+    report = acme.erase(tenant="acme-corp")
     assert (sorted(report.sessions), report.events) == (sorted(planned.sessions), planned.events)
     assert (len(report.sessions), sorted(report.users)) == (6, ["acme-user", "alice", "bob"])
     assert (ids(acme), acme.memory("alice"), acme.verify().ok, read_everything(log)) == ([], {}, True, before)
     assert not traces(recoverable(url), "acme-")
+
+
+def test_erased_tenants_are_still_found_by_name_and_by_jobs_that_cover_every_tenant(log, open_log):
+    for name in ("acme", "globex"):
+        log.for_tenant(name).session("chat").append(say("hello"))
+        log.for_tenant(name).erase(tenant=name)
+    open_log().change_key(key := convlog.generate_key())
+    for name in ("acme", "globex"):
+        tenant = open_log(tenant=name, key=key)
+        assert [action.action for action in tenant.actions()] == ["erase", "change-key"]
+        assert tenant.session("chat").append(say("anew")) == 1 and tenant.verify().ok
 
 
 def test_an_erased_tenants_tokens_are_revoked(log):
