@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from convlog.domain.events import Administered, Event, Started
+from convlog.domain.events import Administered, Event
 from convlog.errors import ConflictError, TamperedError
 from convlog.projection import Fold
 from convlog.repository import sessions
-from convlog.repository.commits import Batch
+from convlog.repository.commits import Batch, start
 from convlog.repository.folding import Folder
 from convlog.repository.history import History, Range
 from convlog.repository.tenant import Tenant
-from convlog.sealing.chain import GENESIS
 from convlog.sealing.streams import ADMIN, Stream
 from convlog.stores.records import StreamRow, Tip
 
@@ -170,8 +169,5 @@ def _find(tenant: Tenant) -> tuple[Stream, StreamRow] | None:
 
 def _ensure(tenant: Tenant) -> tuple[Stream, StreamRow]:
     while not (found := _find(tenant)):
-        stream, new = tenant.new_stream(ADMIN, "")
-        batch = Batch(History(tenant, stream), (-1, GENESIS, 0), 0, [Started(id="")], None)
-        batch.more["new"] = new
-        batch.send()
+        start(tenant, ADMIN, "")
     return found
