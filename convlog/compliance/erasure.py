@@ -1,7 +1,6 @@
 """Removes streams for good. Each row keeps its header, digest and link, so the chain and its proofs still hold."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from convlog.repository.tenant import Tenant
 from convlog.runner.progress import Counter
 from convlog.sealing import chain
 from convlog.sealing.streams import SESSION, USER, Stream
-from convlog.stores.contract import as_json
+from convlog.stores.contract import PAGE_ROWS, as_json
 from convlog.stores.records import Span, StreamRow
 
 BATCH = 100  # users or fork families to a transaction, where a request covers many
@@ -119,12 +118,10 @@ class Eraser:
     def _of_user(self, user: StreamRow) -> list[StreamRow]:
         """Which user a session is filed under is not sealed, so its own events must agree before it is erased."""
         rows, stream = self.scope.of_user(user.id), targets.opened(self.tenant, user)
-        for row in rows:
-            info = None
-            with suppress(TamperedError):
-                info = next(listing.describe(self.tenant, [row])) if row.type == SESSION else None
-            if info and stream and info.user != stream.name:
-                raise TamperedError("it is filed under another user, so nothing was erased", info.id)
+        for page in targets.batches((row for row in rows if row.type == SESSION), PAGE_ROWS):
+            for info in _undamaged(self.tenant, page):
+                if stream and info.user != stream.name:
+                    raise TamperedError("it is filed under another user, so nothing was erased", info.id)
         return rows
 
     def _keep_active(self, users: set[int]) -> None:
@@ -140,6 +137,13 @@ class Eraser:
 def _users_left(rows: list[StreamRow]) -> set[int]:
     """The users of these sessions who are not erased with them."""
     return {row.owner for row in rows if row.owner} - {row.id for row in rows}
+
+
+def _undamaged(tenant: Tenant, sessions: list[StreamRow]) -> list[listing.SessionInfo]:
+    try:
+        return list(listing.describe(tenant, sessions))
+    except TamperedError:
+        return [info for row in sessions for info in _undamaged(tenant, [row])] if len(sessions) > 1 else []
 
 
 def _stand_in(tenant: Tenant, stream: Stream, row: chain.Row) -> bytes:

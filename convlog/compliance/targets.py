@@ -63,7 +63,8 @@ class Scope:
 
     def rows(self, ids: Iterable[int]) -> list[StreamRow]:
         """Those that are not erased."""
-        ids = sorted(set(ids) - {0})
+        if not (ids := sorted(set(ids) - {0})):
+            return []
         if self._lock:
             self.tenant.store.lock(self.tenant.id, ids)
         rows = self.tenant.store.streams("streams", tenant=self.tenant.id, ids=as_json(ids))
@@ -78,13 +79,12 @@ class Scope:
 
     def families(self, members: Iterable[StreamRow]) -> list[StreamRow]:
         """With a family's root locked, no fork can join it."""
-        members, store = list(members), self.tenant.store
+        members = list(members)
         users = {row.id for row in self.rows(row.owner for row in members)}
         roots = self.rows(row.root for row in members)
         self.rows({root.owner for root in roots} - users)  # one may have been assigned a user meanwhile
-        return self.rows(
-            row.id for root in roots for row in store.streams("family", tenant=self.tenant.id, root=root.id)
-        )
+        forks = self.tenant.store.query("forks_of", tenant=self.tenant.id, ids=as_json([root.id for root in roots]))
+        return roots + self.rows(id for (id,) in forks)
 
 
 def refuse_held(tenant: Tenant, rows: Iterable[StreamRow]) -> None:

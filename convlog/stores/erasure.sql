@@ -3,6 +3,11 @@
 -- name: sessions_of
 SELECT stream FROM convlog.streams WHERE tenant = :tenant AND type = 'session' AND owner <> 0 AND owner = :owner;
 
+-- name: forks_of
+SELECT f.stream FROM convlog.ids(:ids) i, LATERAL (
+    SELECT stream FROM convlog.streams WHERE tenant = :tenant AND root = i.id AND parent <> 0 OFFSET 0
+) f;
+
 -- name: inactive_users
 -- Those with no event since `until`, of their own or in a session.
 SELECT u.stream FROM convlog.streams u

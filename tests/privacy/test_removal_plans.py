@@ -1,6 +1,7 @@
 """A removal's cost follows what it removes: each of its queries finds its rows by more than the tenant."""
 
 import re
+from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -79,8 +80,18 @@ def test_no_query_of_a_removal_sweeps_a_tenant(log, url, analysed):
     log.session("late").append(say("hello"))
     log.expire(timedelta(0))
     explained("replace_body", None, {"tenant": 1, "stream": 1, "version": 1, "body": b""})
-    assert {"sessions_of", "family", "purge_table", "drop_marks", "newest", "inactive_users"} <= found.keys()
+    assert {"sessions_of", "forks_of", "purge_table", "drop_marks", "newest", "inactive_users"} <= found.keys()
     assert {name: sweeps for name, sweeps in found.items() if sweeps} == {}
+
+
+@pytest.mark.parametrize("remove", [lambda log: log.erase(user="alice"), lambda log: log.expire(timedelta(0))])
+def test_a_removal_does_not_read_each_session_by_a_query_of_its_own(sqlite_url, remove):
+    with convlog.open(sqlite_url) as log:
+        for _ in range(20):
+            log.session(user="alice").append(say("hello"))
+        with queries(log) as made:
+            assert len(remove(log).sessions) == 20
+    assert max(Counter(name for name, _ in made).values()) < 20
 
 
 @pytest.mark.parametrize("bulk", ["expire", "tenant", "reapply"])

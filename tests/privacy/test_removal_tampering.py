@@ -87,6 +87,8 @@ def test_a_damaged_event_is_erased_too_and_still_reported(log, url, stream):
 
 def test_a_session_filed_under_another_user_is_not_erased_with_them(log, url, stream):
     log.session("his", user="bob").append(say("hello"))
+    log.session("damaged", user="bob").append(say("hello"))
+    put(url, stream_of(log.session("damaged")), 0, micros=1)
     with intrude(url) as intruder:
         [(bob,)] = intruder.sql("SELECT owner FROM streams WHERE stream = ?", stream_of(log.session("his")))
         intruder.update("streams", {"stream": stream}, owner=bob)
