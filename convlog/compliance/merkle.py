@@ -67,7 +67,7 @@ def consistency_ranges(old: int, size: int) -> list[Range]:
     """The smaller tree's last full subtree, unless that is all of it, and then the siblings above that subtree."""
     if old in (0, size):
         return []
-    start = old & (old - 1)
+    start = old & (old - 1)  # without its lowest bit, which is that subtree's size
     above = [sibling for sibling in inclusion_ranges(old - 1, size) if not start <= sibling[0] < old]
     return [(start, old), *above] if start else above
 
@@ -89,7 +89,9 @@ def extends(head: Head, old: Head, proof: Sequence[bytes]) -> bool:
     if len(proof) != len(ranges) or not _are_hashes(old.root, *proof):
         return False
     steps = list(zip(ranges, proof, strict=True))
-    before = after = steps.pop(0)[1] if steps and ranges[0][1] == old.size else old.root
+    before = after = old.root
+    if steps and ranges[0][1] == old.size:  # the proof starts with the old tree's last subtree
+        before = after = steps.pop(0)[1]
     for (start, _), sibling in steps:
         if start < old.size:
             before, after = node_hash(sibling, before), node_hash(sibling, after)
@@ -99,7 +101,8 @@ def extends(head: Head, old: Head, proof: Sequence[bytes]) -> bool:
 
 
 def _split(start: int, end: int) -> int:
-    return start + (1 << (end - start - 1).bit_length() - 1)
+    """The left subtree has the largest power of two that is less than the number of leaves."""
+    return start + (1 << ((end - start - 1).bit_length() - 1))
 
 
 def _are_hashes(*values: bytes) -> bool:

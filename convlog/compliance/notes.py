@@ -13,10 +13,12 @@ from convlog.errors import InvalidInputError, WrongKeyError
 
 MAX_NOTE_BYTES = 2**17  # room for 16 post-quantum cosignatures
 
+_ID_BYTES = 4
 _ED25519, _PRIVATE = b"\x01", "PRIVATE+KEY+"
-_NAME = r"[^\s+\x00-\x1f\ud800-\udfff]{1,256}"
-_KEY = re.compile(rf"({_NAME})\+([0-9a-fA-F]{{8}})\+(A[Q-Za-f][A-Za-z0-9+/]{{42}})")
-_SIGNATURE = re.compile(rf"— ({_NAME}) ((?:[A-Za-z0-9+/]{{4}})+(?:[A-Za-z0-9+/]{{2}}==|[A-Za-z0-9+/]{{3}}=)?)")
+_IN_NAME = r"[^\s+\x00-\x1f\ud800-\udfff]"
+_NAME = rf"{_IN_NAME}{{1,256}}"  # the limit is for our own keys. A witness's name may be longer
+_KEY = re.compile(rf"({_NAME})\+([0-9a-fA-F]{{8}})\+(A[Q-Za-f][A-Za-z0-9+/]{{42}})")  # 0x01 and 32 bytes
+_SIGNATURE = re.compile(rf"— ({_IN_NAME}+) ((?:[A-Za-z0-9+/]{{4}})+(?:[A-Za-z0-9+/]{{2}}==|[A-Za-z0-9+/]{{3}}=)?)")
 _LINE = r"[^\x00-\x1f\ud800-\udfff]+"
 _CHECKPOINT = re.compile(rf"({_LINE})\n(0|[1-9][0-9]{{0,18}})\n([A-Za-z0-9+/]{{43}}=)\n(?:{_LINE}\n)*")
 
@@ -50,7 +52,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
 class PublicKey:
     def __init__(self, name: str, key: bytes) -> None:
         self.name, self._key = name, key
-        self.id = sha256(f"{name}\n".encode() + _ED25519 + key).digest()[:4]
+        self.id = sha256(f"{name}\n".encode() + _ED25519 + key).digest()[:_ID_BYTES]
 
     def __str__(self) -> str:
         return self.spell(self._key)
@@ -76,8 +78,8 @@ class PublicKey:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
         with suppress(InvalidSignature):
-            Ed25519PublicKey.from_public_bytes(self._key).verify(signature[4:], text.encode())
-            return signature[:4] == self.id
+            Ed25519PublicKey.from_public_bytes(self._key).verify(signature[_ID_BYTES:], text.encode())
+            return signature.startswith(self.id)
         return False
 
 
@@ -141,7 +143,7 @@ def open_checkpoint(given: object, key: PublicKey | None) -> Checkpoint:
 def open_note(note: str, key: PublicKey) -> str:
     """Its text. Signatures by other keys, such as a witness's, are passed over."""
     text, signatures = _split(note)
-    ours = [signature for name, signature in signatures if (name, signature[:4]) == (key.name, key.id)]
+    ours = [signature for name, signature in signatures if name == key.name and signature.startswith(key.id)]
     if not ours:
         raise WrongKeyError(f"the checkpoint was not signed with the key {key.name}+{key.id.hex()}")
     if not all(key.signed(text, signature) for signature in ours):
@@ -150,12 +152,19 @@ def open_note(note: str, key: PublicKey) -> str:
 
 
 def _split(note: str) -> tuple[str, list[tuple[str, bytes]]]:
+    """Its text, and each signature with its key's name. If any is malformed there are none."""
     text, _, block = note.rpartition("\n\n")
-    lines = [_SIGNATURE.fullmatch(line) for line in block.split("\n")[:-1]]
-    return text + "\n", [(line[1], b64decode(line[2])) for line in lines if line] if all(lines) else []
+    signatures = []
+    for line in block.removesuffix("\n").split("\n"):
+        match = _SIGNATURE.fullmatch(line)
+        if match is None or len(signature := b64decode(match[2])) <= _ID_BYTES:
+            return text + "\n", []
+        signatures.append((match[1], signature))
+    return text + "\n", signatures
 
 
 def _text(given: object) -> str:
+    """What is not UTF-8 becomes surrogates, which no pattern here admits."""
     if not isinstance(given, str | bytes) or len(given) > MAX_NOTE_BYTES:
         return ""
-    return (given.decode(errors="replace") if isinstance(given, bytes) else given).removeprefix("\ufeff")
+    return (given.decode(errors="surrogateescape") if isinstance(given, bytes) else given).removeprefix("\ufeff")

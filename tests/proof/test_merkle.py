@@ -1,7 +1,6 @@
 import json
 from base64 import b64decode
 
-import pytest
 from proof_support import plain_root
 
 from convlog.compliance import merkle
@@ -45,19 +44,45 @@ def test_a_frontier_has_the_root_of_the_rfc_at_every_size():
         frontier.extend(map(merkle.leaf_hash, LEAVES[size : size + 1]))
 
 
-@pytest.mark.parametrize("sizes", [range(1, 65), range(65, 101)])
-def test_every_leaf_and_every_smaller_tree_is_proved_and_no_spoiled_proof_passes(sizes):
-    for size in sizes:
+def half(start, end):
+    return start + max(2**power for power in range(7) if 2**power < end - start)
+
+
+def path(leaf, start, end):
+    """PATH of RFC 9162, section 2.1.3.1."""
+    if end - start == 1:
+        return []
+    middle = half(start, end)
+    if leaf < middle:
+        return [*path(leaf, start, middle), ROOTS[middle, end]]
+    return [*path(leaf, middle, end), ROOTS[start, middle]]
+
+
+def subproof(old, start, end):
+    """SUBPROOF of section 2.1.4.1, whose flag is true for as long as `start` is 0."""
+    if old == end:
+        return [ROOTS[start, end]] if start else []
+    middle = half(start, end)
+    if old <= middle:
+        return [*subproof(old, start, middle), ROOTS[middle, end]]
+    return [*subproof(old, middle, end), ROOTS[start, middle]]
+
+
+def test_every_leaf_has_the_proof_of_the_rfc_and_no_spoiled_one_passes():
+    for size in range(1, 101):
         head = Head(size, ROOTS[0, size])
         for leaf in range(size):
             hash, proof = ROOTS[leaf, leaf + 1], [ROOTS[part] for part in merkle.inclusion_ranges(leaf, size)]
-            assert merkle.includes(head, leaf, hash, proof)
+            assert proof == path(leaf, 0, size) and merkle.includes(head, leaf, hash, proof)
             assert not any(merkle.includes(head, leaf, hash, bad) for bad in spoiled(proof))
             assert not any(merkle.includes(head, other, hash, proof) for other in (leaf - 1, leaf + 1))
-            old, proof = (
-                Head(leaf + 1, ROOTS[0, leaf + 1]),
-                [ROOTS[p] for p in merkle.consistency_ranges(leaf + 1, size)],
-            )
-            assert merkle.extends(head, old, proof)
+
+
+def test_every_smaller_tree_has_the_proof_of_the_rfc_and_no_spoiled_one_passes():
+    for size in range(1, 101):
+        head = Head(size, ROOTS[0, size])
+        for old in (Head(count, ROOTS[0, count]) for count in range(1, size + 1)):
+            proof = [ROOTS[part] for part in merkle.consistency_ranges(old.size, size)]
+            assert proof == subproof(old.size, 0, size) and merkle.extends(head, old, proof)
             assert not any(merkle.extends(head, old, bad) for bad in spoiled(proof))
             assert not merkle.extends(head, Head(old.size, bytes(32)), proof)

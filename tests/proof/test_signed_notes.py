@@ -34,6 +34,19 @@ def test_extension_lines_and_sixteen_cosignatures_are_passed_over():
     assert notes.open_checkpoint(note, PUBLIC).size == 12
 
 
+def test_a_signature_that_shares_only_a_name_or_only_an_id_is_passed_over_however_long_the_name():
+    same_id, other_id = (b64encode(id + bytes(64)).decode() for id in (PUBLIC.id, bytes(4)))
+    assert notes.open_checkpoint(f"{NOTE}— {'w' * 300} {same_id}\n— {PUBLIC.name} {other_id}\n", PUBLIC).size == 12
+    with pytest.raises(convlog.InvalidInputError, match="changed after it was signed"):
+        notes.open_checkpoint(f"{NOTE}— {PUBLIC.name} {same_id}\n", PUBLIC)
+
+
+@pytest.mark.parametrize("line", [b"witness AAAA", b"wit\xffness AAAAAAAA", b"wit+ness AAAAAAAA", b"witness AAAAAAA"])
+def test_a_malformed_signature_of_another_key_spoils_the_note(line):
+    with pytest.raises(convlog.InvalidInputError, match="not the text of a checkpoint"):
+        notes.open_checkpoint(f"{NOTE}— ".encode() + line + b"\n", PUBLIC)
+
+
 def test_no_character_of_a_checkpoint_can_be_changed():
     for place in range(len(NOTE) - 3):  # the last digit of base64 has spare bits
         with pytest.raises((convlog.InvalidInputError, convlog.WrongKeyError)):
