@@ -109,6 +109,13 @@ def with_descendants(ids: Iterable[int], rows: Iterable[StreamRow]) -> list[Stre
     return list(found.values())
 
 
+def overtaken(tenant: Tenant, rows: list[StreamRow]) -> list[StreamRow]:
+    """If a removal has reached any of these streams since they were read, all of them as they are now."""
+    now = tenant.store.streams("streams", tenant=tenant.id, ids=as_json([row.id for row in rows]))
+    steady = {row.id: row.tip.epoch for row in now} == {row.id: row.tip.epoch for row in rows}
+    return [] if steady else sorted(now, key=lambda row: row.id)
+
+
 def root_of(stream: Stream) -> Stream:
     """It needs a stream that was opened with its ancestors."""
     *_, root = stream.lineage()

@@ -79,18 +79,7 @@ class Tree:
     def __init__(self, tenant: Tenant, counter: Counter) -> None:
         self.tenant, self._store, self._counter = tenant, tenant.store, counter
         self._hash = lru_cache(4096)(self._range_hash)
-        last = None
-        try:
-            last = self._tile("last_tile")
-        except _Stale:
-            self._drop()
-        if last:
-            found = self._store.query("links", tenant=tenant.id, after=last.position - 1, limit=1)
-            if [(position, merkle.leaf_hash(link)) for position, link in found] != [(last.position, last.leaves[-1])]:
-                check(tenant, last.head)  # it passes if the events only have new positions
-                self._drop()
-                last = None
-        self.head = self._grow(last)
+        self.head = self._grow(self._last_tile())
 
     def consistency(self, old: Head) -> list[bytes]:
         """The proof that this tree extends an older one. It is an error if it does not."""
@@ -122,6 +111,18 @@ class Tree:
             return leaf, proof
 
         return self._repairing(prove)
+
+    def _last_tile(self) -> _Tile | None:
+        """The one to go on from. If it cannot be trusted, all are dropped."""
+        with suppress(_Stale):
+            if (last := self._tile("last_tile")) is None:
+                return None
+            found = self._store.query("links", tenant=self.tenant.id, after=last.position - 1, limit=1)
+            if [(position, merkle.leaf_hash(link)) for position, link in found] == [(last.position, last.leaves[-1])]:
+                return last
+            check(self.tenant, last.head)  # it passes if the events only have new positions
+        self._drop()
+        return None
 
     def _leaf(self, stream: int, version: int, link: bytes) -> int:
         hash, tile = merkle.leaf_hash(link), self._tile("tile_of_event", stream=stream, version=version)

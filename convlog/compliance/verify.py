@@ -83,21 +83,27 @@ def _noted(report: Verification) -> Iterator[None]:
         report.problems.append(problem.with_traceback(None))
 
 
-class _Masks:
-    """Matches a stream's stand-ins and its `redacted` events both ways."""
+class _Seen:
+    """What a stream's events say, to compare with its record."""
 
     def __init__(self) -> None:
-        self._found: dict[int, bytes] = {}
-        self._recorded: dict[int, bytes] = {}
+        self.last: Row | None = None
+        self.user: str | None = None
+        self._stand_ins: dict[int, bytes] = {}
+        self._redacted: dict[int, bytes] = {}
 
-    def note(self, event: Event) -> None:
-        if event.masked:
-            self._found[event.version] = event.masked
+    def note(self, row: Row, event: Event) -> None:
+        self.last = row
+        if isinstance(event, (Started, Forked, Assigned)):
+            self.user = event.user
         if isinstance(event, Redacted):
-            self._recorded |= event.digests
+            self._redacted |= event.digests
+        if event.masked:
+            self._stand_ins[event.version] = event.masked
 
     def unmatched(self) -> list[int]:
-        return sorted({version for version, _ in self._found.items() ^ self._recorded.items()})
+        """The stand-ins that no `redacted` event lists, and those that one lists in vain."""
+        return sorted({version for version, _ in self._stand_ins.items() ^ self._redacted.items()})
 
 
 class _Check:
@@ -112,36 +118,29 @@ class _Check:
         for page in self.store.all_streams(self.tenant.id):
             self.steady_page(page)
         self.snapshots({}, 2**63 - 1)
+        self.strays()
+        with _noted(self.report):
+            self.report.problems += self.marks.finish(sound=self.report.ok)
+        self.report.events = self.counter.total
+        self.report.problems = list({problem.args: problem for problem in self.report.problems}.values())
+
+    def strays(self) -> None:
         for id, version in self.store.query("strays", tenant=self.tenant.id):
             with _noted(self.report):
                 stream = self.tenant.streams([id]).get(id)
                 if stream is None:
                     raise TamperedError(f"rows belong to stream {id}, which is gone", None, version)
                 raise stream.tampered("an event lies outside the session's recorded versions", version)
-        with _noted(self.report):
-            self.report.problems += self.marks.finish(sound=self.report.ok)
-        self.report.events = self.counter.total
-        self.report.problems = list({problem.args: problem for problem in self.report.problems}.values())
 
     def steady_page(self, page: list[StreamRow]) -> None:
         """An erasure or redaction that lands while a page is read looks like damage, so then the page is read again."""
-        report = self.report
-        while True:
-            before = (
-                len(report.problems),
-                report.sessions,
-                self.counter.total,
-                self.after_snapshot,
-                self.marks.matched,
-            )
-            self.page(page)
-            if len(report.problems) == before[0]:
-                return
-            now = self.store.streams("streams", tenant=self.tenant.id, ids=as_json([row.id for row in page]))
-            if {row.id: row.tip.epoch for row in now} == {row.id: row.tip.epoch for row in page} or not now:
-                return
-            page, report.problems = sorted(now, key=lambda row: row.id), report.problems[: before[0]]
-            _, report.sessions, self.counter.total, self.after_snapshot, self.marks.matched = before
+        report, known = self.report, len(self.report.problems)
+        before = (report.sessions, self.counter.total, self.marks.matched, self.after_snapshot)
+        self.page(page)
+        while len(report.problems) > known and (again := targets.overtaken(self.tenant, page)):
+            del report.problems[known:]
+            report.sessions, self.counter.total, self.marks.matched, self.after_snapshot = before
+            self.page(page := again)
 
     def page(self, page: list[StreamRow]) -> None:
         streams: dict[int, Stream] = {}
@@ -151,7 +150,7 @@ class _Check:
         self.snapshots(streams, page[-1].id)
         page = [row for row in page if row.id in streams]
         owners = self.store.streams("streams", tenant=self.tenant.id, ids=as_json({row.owner for row in page}))
-        names = {row.id: row.name for row in owners if row.type == USER}
+        hashed_names = {row.id: row.name for row in owners if row.type == USER}
         spans = [Span(row.id, row.base + 1, self.end(row)) for row in page]
         rows = self.counter.counting(self.store.scan(self.tenant.id, spans))
         pending = next(rows, None)
@@ -163,7 +162,11 @@ class _Check:
                 pending = next(rows, None)
 
         for row in page:
-            self.stream(streams[row.id], row, rows_of(row.id), names.get(row.owner))
+            stream, known = streams[row.id], len(self.report.problems)
+            self.report.sessions += stream.type == SESSION
+            seen = self.events(stream, row.tip, rows_of(row.id))
+            if len(self.report.problems) == known:
+                self.record(stream, row, seen, hashed_names.get(row.owner))
         self.report.problems += self.marks.missing()
 
     def end(self, row: StreamRow) -> int:
@@ -176,41 +179,38 @@ class _Check:
             return row.tip.version
         return row.base + bisect_left(range(row.base + 1, min(row.tip.version, 2**31)), True, key=missing)
 
-    def stream(self, stream: Stream, row: StreamRow, rows: Iterator[Row], owner: bytes | None) -> None:
-        problems, tip = self.report.problems, row.tip
-        known = len(problems)
-        chain, expected, user, micros = self.chain(stream), stream.base + 1, None, None
-        masks, root, last_kind = _Masks(), targets.root_of(stream), None
-        for stored in rows:
-            if stored.originator_version != expected:
+    def events(self, stream: Stream, tip: Tip, rows: Iterator[Row]) -> _Seen:
+        problems, seen, root = self.report.problems, _Seen(), targets.root_of(stream)
+        chain, expected = self.chain(stream), stream.base + 1
+        for row in rows:
+            if row.originator_version != expected:
                 problems.append(stream.tampered("the event is missing", expected))
-            expected = stored.originator_version + 1
+            expected = row.originator_version + 1
             try:
-                event = chain.to_domain_event(stored)
+                event = chain.to_domain_event(row)
             except TamperedError as problem:
                 problems.append(problem.with_traceback(None))
                 chain.version = DETACHED
                 continue
-            micros = event.micros
-            if isinstance(event, Started | Forked | Assigned):
-                user = event.user
-            if event.masked or isinstance(event, Redacted):
-                masks.note(event)
+            seen.note(row, event)
             if self.marks.expect(stream, root, event):
                 problems += self.marks.missing()
-            last_kind = stored.topic
-        self.report.sessions += stream.type == SESSION
         if expected <= max(tip.version, stream.base + 1):
             problems.append(stream.tampered("the event is missing", expected))
-        if len(problems) > known:
-            return
-        if (chain.link, micros) != (tip.link, tip.updated):
+        return seen
+
+    def record(self, stream: Stream, row: StreamRow, seen: _Seen, hashed_owner: bytes | None) -> None:
+        """Compare a stream's record, which is not sealed, with its events, which are all there and sound."""
+        problems, tip, last = self.report.problems, row.tip, seen.last
+        assert last
+        if (last.link, last.micros) != (tip.link, tip.updated):
             problems.append(stream.tampered("the session does not end as the store recorded", tip.version))
-        if (row.owner, owner) != (0, None) if user is None else owner != self.tenant.key.hash(USER, user.encode()):
+        misfiled = row.owner if seen.user is None else hashed_owner != self.tenant.key.hash(USER, seen.user.encode())
+        if misfiled:
             problems.append(stream.tampered("it is filed under another user"))
-        if stream.type == ERASED and last_kind != Erased.kind:
+        if stream.type == ERASED and last.topic != Erased.kind:
             problems.append(stream.tampered("its erasure is not on record", tip.version))
-        problems += [stream.tampered("the event is not as its redaction recorded", v) for v in masks.unmatched()]
+        problems += [stream.tampered("the event is not as its redaction recorded", v) for v in seen.unmatched()]
         with _noted(self.report):
             self.facts(stream, tip)
 

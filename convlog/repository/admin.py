@@ -100,15 +100,15 @@ def holds(tenant: Tenant) -> Holds:
 def tokens(tenant: Tenant) -> Tokens:
     """Each request to a server asks, so it is one query while the stream stands still. Callers share the result."""
     key = (tenant.id, ADMIN, _TOKENS.label)
-    state: Tokens
-    if known := tenant.cache.get(key):
-        id, link, state = known
+    known: tuple[int, bytes, Tokens] | None = tenant.cache.get(key)
+    if known:
+        id, link, cached = known
         if (tip := tenant.store.tip(tenant.id, id)) and tip.link == link:
-            return state
+            return cached
     if (found := _find(tenant)) is None:
         return {}
     stream, row = found
-    state = _folded(tenant, stream, row.tip, _TOKENS)
+    state: Tokens = _folded(tenant, stream, row.tip, _TOKENS)
     tenant.cache.put(key, (stream.id, row.tip.link, state), 500 * (len(state) + 1))
     return state
 

@@ -12,7 +12,7 @@ import msgspec
 
 from convlog.compliance import merkle, notes
 from convlog.compliance.exports import bodies, page, records
-from convlog.compliance.exports.records import Link, Opening, Record, Section, Transcript
+from convlog.compliance.exports.records import Link, Opening, Record, Section, StandIns, Transcript
 from convlog.compliance.exports.reports import Covered, Evidence
 from convlog.compliance.merkle import Head
 from convlog.domain.events import Assigned, Event, Forked, Redacted, Started
@@ -49,7 +49,7 @@ def _check_signature(file: IO[bytes], key: notes.PublicKey) -> None:
     if not trailer:
         raise _Refused("it does not end with a signature: it is not evidence, or was cut short, added to or saved anew")
     digest, signature = trailer[1].decode(), bytes.fromhex(trailer[2].decode())
-    _require(signature[:4] == key.id, f"it was not signed with the key {key.name}+{key.id.hex()}")
+    _require(signature.startswith(key.id), f"it was not signed with the key {key.name}+{key.id.hex()}")
     _require(key.signed(records.signed_text(length, digest), signature), "it was changed after it was signed")
     file.seek(0)
     hash = sha256()
@@ -105,7 +105,7 @@ class _Chain:
         self._names: dict[int, str] = {}
         self._user: str | None = None
         self._stream = 0
-        self._masked: dict[tuple[int, int], bytes] = {}
+        self._stand_ins = StandIns()
         if drawn:
             drawn.section(section, lambda: self._read)
 
@@ -137,12 +137,9 @@ class _Chain:
             self._names[stream] = event.id
         if isinstance(event, Started | Forked | Assigned):
             self._user = event.user
-        if event.masked:
-            self._masked[stream, event.version] = event.masked
-            self._covered.redacted += [] if beyond else [event.version]
-        for version, digest in event.digests.items() if isinstance(event, Redacted) else ():
-            if self._masked.get((stream, version)) == digest:
-                del self._masked[stream, version]
+        self._stand_ins.note(stream, event)
+        if event.masked and not beyond:
+            self._covered.redacted.append(event.version)
         if self._drawn:
             event.session = self._names.get(stream)
             self._drawn.event(event, beyond)
@@ -153,7 +150,7 @@ class _Chain:
         require(0 <= section.first <= section.last <= reached <= section.end, "the events do not span the range")
         require(self._proved, "the last event has no proof")
         require((self._names.get(self._stream), self._user) == (section.id, section.user), "it is another session's")
-        for _, version in self._masked:
+        for _, version in self._stand_ins.pending:
             self._require(version, False, "the event does not match its digest, and no redaction accounts for that")
         if section.first:
             bodies.needed(map(self._read, range(section.first, section.last + 1)), section.first, self._read)

@@ -1,17 +1,18 @@
 """Writes evidence: one HTML page that holds its own proofs, and ends with a signature over all of its bytes."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
 from datetime import datetime
 from hashlib import sha256
+from itertools import pairwise
 from typing import IO
 
 from convlog.compliance.exports import bodies, records
-from convlog.compliance.exports.records import Earlier, Link, Opening, Section, Transcript
+from convlog.compliance.exports.records import Earlier, Link, Opening, Section, StandIns, Transcript
 from convlog.compliance.exports.reports import Export
 from convlog.compliance.exports.subjects import Subject
 from convlog.compliance.merkle import Head
 from convlog.compliance.notes import Checkpoint, Signer
+from convlog.compliance.targets import own_span
 from convlog.compliance.tree import Tree
 from convlog.domain.events import Event, Redacted
 from convlog.errors import InvalidInputError, NotFoundError
@@ -26,15 +27,16 @@ from convlog.stores.records import Span, StreamRow
 
 
 def sections(subject: Subject, first: int, last: int | None) -> list[tuple[Section, StreamRow]]:
-    found = [(Section(subject.name, 0, 0, 0, subject.name, facts=True), subject.user)] if subject.user else []
-    found += [(Section(info.id, 0, 0, 0, info.user), row) for info, row in subject.sessions]
-    for section, row in found:
-        section.first, section.last, section.end = first, row.tip.version if last is None else last, row.tip.version
-        if (furthest := max(first, section.last)) > section.end:
-            raise NotFoundError(f"session {section.id!r} has no version {furthest}; it ends at {section.end}")
-        if first > section.last:
-            raise InvalidInputError(f"the range starts at version {first}, which is after its end at {last}")
-    return found
+    def section(id: str, user: str | None, row: StreamRow) -> tuple[Section, StreamRow]:
+        end = row.tip.version
+        if (furthest := max(first, last or 0)) > end:
+            raise NotFoundError(f"session {id!r} has no version {furthest}; it ends at {end}")
+        return Section(id, first, end if last is None else last, end, user, facts=row is subject.user), row
+
+    if last is not None and first > last:
+        raise InvalidInputError(f"the range starts at version {first}, which is after its end at {last}")
+    own = [section(subject.name, subject.name, subject.user)] if subject.user else []
+    return own + [section(info.id, info.user, row) for info, row in subject.sessions]
 
 
 class Writer:
@@ -62,18 +64,19 @@ class Writer:
             section.calls = sorted(answered)
         self._write(records.line(section))
         self._transcript.section(section, lambda: calls.Reader(history, end))
-        self._masked: dict[tuple[int, int], bytes] = {}
-        running, proved = Chain(streams), (self._anchored(history, end), end)
+        self._stand_ins = StandIns()
+        running, proved = Chain(streams), {self._anchored(history, end), end}
         for stored in self._counter.counting(history.select_events(row.id, gt=-1, lte=end)):
             stream, event = streams[stored.originator_id], running.to_domain_event(stored)
-            shown = section.first <= event.version <= section.last or event.version in needed
-            self._event(stream, stored, event, shown or stored.topic in records.NEVER_WITHHELD, event.version in proved)
+            record, version = self._link(stream, stored, proved=event.version in proved), event.version
+            if section.first <= version <= section.last or version in needed or stored.topic in records.NEVER_WITHHELD:
+                self._disclose(record, stream, stored, event)
+            self._write(records.line(record))
         if end == row.tip.version and running.link != row.tip.link:
             raise history.stream.tampered("the session does not end as the store recorded", end)
         for stream in streams.values():
-            for previous, stored in self._redactions(stream):
-                self._event(stream, stored, chain.open_alone(stored, streams), True, True, previous)
-        for id, version in self._masked:
+            self._add_later_redactions(stream)
+        for id, version in self._stand_ins.pending:
             raise streams[id].tampered("the event is not as its redaction recorded", version)
         self.report.sessions += not section.facts
 
@@ -82,45 +85,36 @@ class Writer:
         signature = signer.sign(records.signed_text(self._length, digest))
         self._file.write(f"<!--signed {digest} {signature.hex()}-->\n".encode())
 
-    def _event(
-        self, stream: Stream, row: Row, event: Event, shown: bool, proved: bool, previous: bytes | None = None
-    ) -> None:
-        record = Link(chain.header_of(stream.tenant, row), row.digest, previous=previous)
+    def _link(self, stream: Stream, row: Row, proved: bool) -> Link:
+        record = Link(chain.header_of(stream.tenant, row), row.digest)
         if proved:
-            record.leaf, record.proof = self._tree.inclusion(stream.id, event.version, row.link)
-        if shown:
-            _, record.salt, record.payload, _ = chain.unseal(stream, row)
-            self._note_masks(stream, event)
-            event.session = stream.name
-            self._transcript.event(event, beyond=previous is not None)
-            self.report.events += 1
-        self._write(records.line(record))
+            record.leaf, record.proof = self._tree.inclusion(stream.id, row.originator_version, row.link)
+        return record
 
-    def _note_masks(self, stream: Stream, event: Event) -> None:
-        if event.masked:
-            self._masked[stream.id, event.version] = event.masked
-            self.report.redacted += 1
-        for version, digest in event.digests.items() if isinstance(event, Redacted) else ():
-            if self._masked.get((stream.id, version)) == digest:
-                del self._masked[stream.id, version]
+    def _disclose(self, record: Link, stream: Stream, row: Row, event: Event) -> None:
+        unsealed = chain.unseal(stream, row)
+        record.salt, record.payload, event.session = unsealed.salt, unsealed.payload, stream.name
+        self._stand_ins.note(stream.id, event)
+        self._transcript.event(event, beyond=record.previous is not None)
+        self.report.events += 1
+        self.report.redacted += bool(event.masked)
 
-    def _redactions(self, stream: Stream) -> Iterator[tuple[bytes, Row]]:
+    def _add_later_redactions(self, stream: Stream) -> None:
         """The events beyond the chain that account for a stream's masked ones, each with the link before it."""
-        first = min((version for id, version in self._masked if id == stream.id), default=None)
+        first = min((version for id, version in self._stand_ins.pending if id == stream.id), default=None)
         if first is None or (tip := self._tenant.store.tip(stream.tenant, stream.id)) is None:
             return
-        previous = b""
-        for row in self._tenant.store.scan(stream.tenant, [Span(stream.id, first, tip.version)]):
+        for before, row in pairwise(self._tenant.store.scan(stream.tenant, [Span(stream.id, first, tip.version)])):
             event = chain.open_alone(row, {stream.id: stream}) if row.topic == Redacted.kind else None
-            if isinstance(event, Redacted) and any(
-                self._masked.get((stream.id, version)) == digest for version, digest in event.digests.items()
-            ):
-                yield previous, row
-            previous = row.link
+            if event and self._stand_ins.explained_by(stream.id, event):
+                record = self._link(stream, row, proved=True)
+                record.previous = before.link
+                self._disclose(record, stream, row, event)
+                self._write(records.line(record))
 
     def _named(self, row: StreamRow) -> int:
         """The last version that gives the session its id or its user."""
-        spans = as_json([Span(row.id, row.base + 1, row.tip.version)])
+        spans = as_json([own_span(row)])
         found = self._tenant.store.rows("landmarks", tenant=self._tenant.id, spans=spans, retractions=False)
         return max([row.base + 1, *(stored.originator_version for stored in found if stored.topic in records.NAMING)])
 

@@ -68,6 +68,23 @@ def signed_text(length: int, digest: str) -> str:
     return f"convlog evidence {length} {digest}\n"
 
 
+class StandIns:
+    """Follows which masked events no later `redacted` event has accounted for."""
+
+    def __init__(self) -> None:
+        self.pending: dict[tuple[int, int], bytes] = {}  # digests, by stream and version
+
+    def note(self, stream: int, event: Event) -> None:
+        if event.masked:
+            self.pending[stream, event.version] = event.masked
+        for version in self.explained_by(stream, event):
+            del self.pending[stream, version]
+
+    def explained_by(self, stream: int, event: Event) -> list[int]:
+        digests = event.digests if isinstance(event, Redacted) else {}
+        return [version for version, digest in digests.items() if self.pending.get((stream, version)) == digest]
+
+
 class Transcript:
     """Draws the records. `verify_evidence` can draw them again, so this uses nothing that they do not hold."""
 

@@ -15,7 +15,6 @@ from convlog.repository.handles import TenantRef
 from convlog.repository.listing import SessionInfo
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import USER
-from convlog.stores.contract import as_json
 from convlog.stores.records import StreamRow
 
 _PAGE = 200
@@ -45,12 +44,10 @@ class Subject(msgspec.Struct):
         self._check_steady()
 
     def _check_steady(self) -> None:
-        for rows in batches(self.rows, _PAGE):
-            now = self.tenant.store.streams("streams", tenant=self.tenant.id, ids=as_json([row.id for row in rows]))
-            if {row.id: row.tip.epoch for row in now} != {row.id: row.tip.epoch for row in rows}:
-                raise ConflictError(
-                    f"an erasure or redaction reached {self.name!r} during the export; discard it, and export again"
-                ) from None
+        if any(targets.overtaken(self.tenant, rows) for rows in batches(self.rows, _PAGE)):
+            raise ConflictError(
+                f"an erasure or redaction reached {self.name!r} during the export; discard it, and export again"
+            ) from None
 
 
 def tenant_of(ref: TenantRef) -> Tenant:
