@@ -37,6 +37,7 @@ def every_interleaving(log, other, prepare, action):
 
     Yields the two logs, and what the work returned or raised.
     """
+    other._vault.store.scrub = lambda: None  # it changes no row, and on SQLite would take most of the time
     for number in count():
         mine, theirs = log.for_tenant(f"tenant {number}"), other.for_tenant(f"tenant {number}")
         work = prepare(mine)

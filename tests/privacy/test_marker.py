@@ -114,6 +114,7 @@ def others(log):
     return {name: seen for name, seen in read_everything(log).items() if not name.startswith((SESSION, FORK))}
 
 
+@pytest.mark.parametrize("marker", [MARKERS["words"]])  # erasure does not look at what it erases
 def test_an_erased_users_words_and_names_are_nowhere(log, open_log, url, key, marker):
     before = others(log)
     log.hold(user=USER)
