@@ -3,6 +3,20 @@
 -- name: sessions_of
 SELECT stream FROM convlog.streams WHERE tenant = :tenant AND type = 'session' AND owner <> 0 AND owner = :owner;
 
+-- name: forks_of
+SELECT f.stream FROM convlog.ids(:ids) i, LATERAL (
+    SELECT stream FROM convlog.streams WHERE tenant = :tenant AND root = i.id AND parent <> 0 OFFSET 0
+) f;
+
+-- name: inactive_users
+-- Those with no event since `until`, of their own or in a session.
+SELECT u.stream FROM convlog.streams u
+WHERE u.tenant = :tenant AND u.stream > :after AND u.type = 'user' AND u.updated < :until AND NOT EXISTS (
+    SELECT FROM convlog.streams s
+    WHERE s.tenant = :tenant AND s.type = 'session' AND s.owner <> 0 AND s.owner = u.stream AND s.updated >= :until
+    OFFSET 0
+) ORDER BY u.stream LIMIT :limit;
+
 -- name: advance_epoch
 UPDATE convlog.tenants SET epoch = epoch + 1 WHERE tenant = :tenant;
 
@@ -24,11 +38,18 @@ DELETE FROM convlog.names WHERE tenant = :tenant AND stream convlog.among(:ids);
 -- name: drop_marks
 DELETE FROM convlog.marks WHERE tenant = :tenant AND scope convlog.among(:ids);
 
+-- name: rename_mark
+UPDATE convlog.marks SET name = :new WHERE tenant = :tenant AND scope = :scope AND name = :old
+RETURNING scope, name, stream, version;
+
 -- name: mark_erased
 UPDATE convlog.streams SET type = 'erased', owner = 0 WHERE tenant = :tenant AND stream convlog.among(:ids);
 
 -- name: purge_table
 DELETE FROM {table} WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant;
+
+-- name: reseal_tenant
+UPDATE convlog.tenants SET sealed = :sealed WHERE tenant = :tenant;
 
 -- name: rewrap_secret
 UPDATE convlog.store SET secret = :new WHERE secret = :old RETURNING 1;
