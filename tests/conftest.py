@@ -67,3 +67,17 @@ def corpus():
     if not os.environ.get("CONVLOG_CORPUS"):
         pytest.skip("CONVLOG_CORPUS is not set")
     return Path(os.environ["CONVLOG_CORPUS"])
+
+
+@pytest.fixture
+def chat(log):
+    return log.session("chat", user="alice")
+
+
+@pytest.fixture
+def model():
+    """A scripted model on loopback."""
+    from lib.model import Model  # openai is slow to import, and most tests do without
+
+    with Model() as started:
+        yield started

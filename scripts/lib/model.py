@@ -11,6 +11,7 @@ import gzip
 import json
 import re
 import socket
+import ssl
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -90,10 +91,15 @@ class Model:
         return {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": "none", "NO_PROXY": "*", "no_proxy": "*"}
 
     def client(self, **options: Any) -> openai.OpenAI:
-        return openai.OpenAI(**{"base_url": self.url, "api_key": "none", "max_retries": 0, **options})
+        return openai.OpenAI(**self._settings(openai.DefaultHttpxClient) | options)
 
     def async_client(self, **options: Any) -> openai.AsyncOpenAI:
-        return openai.AsyncOpenAI(**{"base_url": self.url, "api_key": "none", "max_retries": 0, **options})
+        return openai.AsyncOpenAI(**self._settings(openai.DefaultAsyncHttpxClient) | options)
+
+    def _settings(self, http_client: Callable[..., object]) -> Json:
+        """Its client trusts no certificate and no proxy. Loading the system's would take longer than most tests."""
+        http = http_client(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), trust_env=False)
+        return {"base_url": self.url, "api_key": "none", "max_retries": 0, "http_client": http}
 
     def answer(self, request: Received) -> Reply | Raw:
         self.received.append(request)
