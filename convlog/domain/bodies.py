@@ -14,11 +14,18 @@ from convlog.errors import TamperedError
 
 Read = Callable[[int], Event]
 
+# Stands where a body held a credential. No client escapes a space, so no message can pass for this.
+WITHHELD = rb"[credential\u0020withheld]"
+
 
 class Body(msgspec.Struct, frozen=True):
     pieces: list[bytes]
     versions: list[int]  # the other events that it takes to put it together, ascending
-    exact: bool  # False if it or any of those was redacted
+    redacted: bool  # it or any of those was
+
+    @property
+    def exact(self) -> bool:
+        return not self.redacted and not any(WITHHELD in piece for piece in self.pieces)
 
     @property
     def content(self) -> bytes:
@@ -52,8 +59,8 @@ def reassemble(event: Recorded, read: Read, known: Mapping[int, Sequence[bytes]]
                 stack.append((source, within(source.parts, start, stop)))
             case _:
                 raise _damaged(holder)
-    exact = not any(source.masked for source in touched.values())
-    return Body(pieces, sorted(touched.keys() - {event.version}), exact)
+    redacted = any(source.masked for source in touched.values())
+    return Body(pieces, sorted(touched.keys() - {event.version}), redacted)
 
 
 def join(pieces: Sequence[bytes]) -> bytes:

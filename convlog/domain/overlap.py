@@ -4,7 +4,7 @@ The request is lined up with the transcript's end. Failing that it is lined up w
 edit or a regeneration looks. Minor messages take no part, and only `_DEPTH` messages are compared at any one place.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from convlog.domain import window
 from convlog.domain.events import MessageAppended
 from convlog.domain.likeness import NOTHING, Gist, gist, same
 
-REACH = 1024  # how many messages an edit may go back, beyond those that the request holds
+_REACH = 1024  # how many messages an edit may go back, beyond those that the request holds
 _DEPTH = 16
 _NEAR = 4 * _DEPTH
 
@@ -29,6 +29,14 @@ class Line(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, event: MessageAppended) -> "Line":
         return cls(event, gist(event.message))
+
+
+class Rules(NamedTuple):
+    """How to read a request."""
+
+    context: Collection[str]  # the texts that were injected into it
+    continued: bool  # the provider holds its history, so it is no edit
+    edits: bool  # it may retract a user's message; else not, since one that predates it looks just like an edit of it
 
 
 class Addition(NamedTuple):
@@ -68,46 +76,37 @@ class _Fit(NamedTuple):
     gapless: bool = False  # and nothing else between
 
 
-def addition(sent: Sent, newest: Callable[[int], Sequence[Line]], continued: bool, edits: bool) -> Addition:
-    """`newest` gives so many messages, newest first. In a `continued` request, the provider holds the history.
-
-    Only with `edits` is a user's message retracted, since a request that predates it looks just like an edit of it.
-    """
-    lines = newest(_NEAR)
-    end = _at_end(sent, [line.gist for line in lines if not line.gist.minor])
+def addition(sent: Sent, newest: Callable[[int], Sequence[Line]], rules: Rules) -> Addition:
+    """`newest` gives so many of the transcript's messages, newest first."""
+    lines = newest(min(len(sent) + 2, _NEAR))  # most often enough, and messages may be large
+    had = list(_major(lines, 0))
+    end = _at_end(sent, had)
+    if len(had) < min(len(sent), _DEPTH) or not (end.gapless or rules.continued):
+        lines = newest(_NEAR)
+        end = _at_end(sent, list(_major(lines, 0)))
     sure = end.gapless
-    if lines and not sure:  # a window leaves out open calls, and moves late results
-        shown = window.select((), None, 0, (window.to_item(line.event) for line in lines), None, None, len)
-        other = _at_end(sent, [found for found in map(gist, reversed(shown)) if not found.minor])
-        end, sure = max(end, other, key=lambda fit: fit.place), other.gapless
+    if lines and not sure:
+        as_window = _at_end(sent, _as_window(lines))
+        end, sure = max(end, as_window, key=lambda fit: fit.place), as_window.gapless
     rest = [found for _, found in takewhile(lambda pair: pair[0] > end.place, sent.back(len(sent) - 1))]
-    settled = (sure and not any(found.is_reply for found in rest)) or (end.place < 0 and len(rest) < 2)
-    if lines and not settled and not continued:
-        far = newest(len(sent) + REACH)
+    goes_on = sure and not any(found.is_reply for found in rest)
+    asks_alone = end.place < 0 and len(rest) < 2
+    if lines and not (goes_on or asks_alone or rules.continued):
+        far = newest(len(sent) + _REACH)
         fit, cut = _earlier(sent, far)
         if fit.place > end.place or (not sure and fit.gapless and fit.matched > end.matched):
-            return _branch(sent, far, fit, cut, edits)
+            return _branch(sent, far, fit, cut, rules.edits)
     return Addition(_after(sent, end.place, lines, 0))
 
 
-def echoed(lines: Sequence[Line], drafts: Sequence[Gist]) -> tuple[int, int]:
-    """How many of some messages repeat the recorded turn that ends the transcript, and how many lines they span.
-
-    The span is 0 if they are only some items of its reply.
-    """
-    had = [(place, line.gist) for place, line in enumerate(lines) if not line.gist.minor]
-    given = [(index, found) for index, found in enumerate(drafts) if not found.minor]
-    for count in range(min(len(had), len(given)), 0, -1):
-        if had[0][1].is_reply and all(had[count - 1 - step][1] == given[step][1] for step in range(count)):
-            span = had[count - 1][0] + 1
-            for found in reversed(drafts[: given[0][0]]):
-                span += span < len(lines) and lines[span].gist == found
-            return given[count - 1][0] + 1, span
-    reply = [line.gist for line in takewhile(lambda line: line.event.call == lines[0].event.call, lines)]
-    return len(list(takewhile(reply.__contains__, drafts))), 0
+def _as_window(lines: Sequence[Line]) -> list[Gist]:
+    """A window leaves out open calls, and moves late results."""
+    shown = window.select((), None, 0, (window.to_item(line.event) for line in lines), None, None, len)
+    return [found for found in map(gist, reversed(shown)) if not found.minor]
 
 
 def _at_end(sent: Sent, had: Sequence[Gist]) -> _Fit:
+    """The place in the request where the transcript, given newest first, ends."""
     best = _Fit()
     candidates = (index for index, found in sent.back(len(sent) - 1) if same(had[0], found)) if had else ()
     for index in islice(candidates, _NEAR):
@@ -134,22 +133,26 @@ def _earlier(sent: Sent, lines: Sequence[Line]) -> tuple[_Fit, int]:
 def _branch(sent: Sent, lines: Sequence[Line], fit: _Fit, cut: int, edits: bool) -> Addition:
     """Cut the transcript only if the caller is seen to send replies back, and asks an answered turn anew."""
     place = fit.place
-    ahead = [index for index in range(place + 1, len(sent)) if not sent[index].minor]
-    left = [step for step in range(cut - 1, -1, -1) if not lines[step].gist.minor]
+    # What follows the shared start: indexes of the request, and steps back in the transcript, both oldest first.
+    ahead = deque(index for index in range(place + 1, len(sent)) if not sent[index].minor)
+    left = deque(step for step in range(cut - 1, -1, -1) if not lines[step].gist.minor)
     while ahead and left and same(lines[left[0]].gist, sent[ahead[0]]):
-        place, cut = ahead.pop(0), left.pop(0)
-    new = _after(sent, place, lines, cut)
-    if not any(lines[step].gist.is_reply for step in left):
+        place, cut = ahead.popleft(), left.popleft()
+    new, dropped = _after(sent, place, lines, cut), [lines[step].gist for step in left]
+    if not any(found.is_reply for found in dropped):
         return Addition(new)
     shared = islice((line for line in lines[cut:] if not line.gist.minor), fit.matched)
     resends = any(line.gist.is_reply and not (ahead and line.event.supplied) for line in shared)
-    replaces = lines[left[0]].gist.role == (sent[ahead[0]].role if ahead else "assistant")
-    if fit.gapless and resends and replaces and (edits or all(lines[step].gist.role != "user" for step in left)):
+    replaces = dropped[0].role == (sent[ahead[0]].role if ahead else "assistant")
+    allowed = edits or all(found.role != "user" for found in dropped)
+    if fit.gapless and resends and replaces and allowed:
         return Addition(_after(sent, place, lines[cut:], 0), lines[cut].event.version)
-    return Addition([place, *new] if not ahead and sent[place].role == "user" else new)  # the user said it again
+    said_again = not ahead and sent[place].role == "user"
+    return Addition([place, *new] if said_again else new)
 
 
 def _fit(sent: Sent, index: int, had: Iterable[Gist]) -> _Fit:
+    """Walks back through the request from `index`, and through `had`, in which it may skip messages."""
     near = list(islice(had, _NEAR))
     step = matched = count = 0
     for _, found in islice(sent.back(index), _DEPTH):

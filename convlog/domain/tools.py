@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from convlog.domain import values
 from convlog.domain.events import ApprovalDecided, ApprovalRequested, Event, ToolFinished, ToolStarted
@@ -39,11 +40,24 @@ class Approval(msgspec.Struct, frozen=True):
         cls, request: ApprovalRequested, user: str | None, decision: ApprovalDecided | None = None, spent: bool = False
     ) -> "Approval":
         assert request.session is not None
-        asked = (request.tool, request.arguments, request.reason, request.session, request.version, user, request.time)
+        waiting = cls(
+            id=request.id,
+            status="waiting",
+            tool=request.tool,
+            arguments=request.arguments,
+            reason=request.reason,
+            session=request.session,
+            version=request.version,
+            user=user,
+            time=request.time,
+            actor=request.actor,
+        )
         if decision is None:
-            return cls(request.id, "waiting", *asked, request.actor)
-        status: Status = "spent" if spent else "approved" if decision.approved else "denied"
-        return cls(request.id, status, *asked, request.actor, decision.actor, decision.time, decision.comment)
+            return waiting
+        status = "spent" if spent else "approved" if decision.approved else "denied"
+        return replace(
+            waiting, status=status, decided_by=decision.actor, decided_at=decision.time, comment=decision.comment
+        )
 
 
 def draft_request(tool: str, arguments: Any, id: str, reason: str | None) -> ApprovalRequested:

@@ -4,15 +4,15 @@ The chunks themselves are not kept: a secret split between two of them would sur
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
 from convlog.recording import wire
 from convlog.recording.wire import Json
 
-_NAMES = frozenset(
-    {"role", "id", "type", "name", "format", "channel"}
-)  # providers repeat these rather than add to them
+# Providers repeat these rather than add to them.
+_NAMES = frozenset({"role", "id", "type", "name", "format", "channel"})
 _ENDINGS = frozenset({"response.completed", "response.incomplete", "response.failed"})
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 
@@ -21,36 +21,37 @@ class _Text(list[str]):
     """A string that is still arriving. Adding to a real one would take quadratic time."""
 
 
-class Assembly:
+class Assembly(ABC):
     def __init__(self) -> None:
+        self.begun = False  # an event has come
         self.ended = False  # nothing more will come
-        self._unfinished: list[bytes] = []
+        self._unfinished = bytearray()
         self._response: Json = {}
 
     @property
+    @abstractmethod
     def complete(self) -> bool:
         """Whether the model had said all that it had to."""
-        raise NotImplementedError
 
-    def response(self) -> Json:
-        raise NotImplementedError
+    @abstractmethod
+    def response(self) -> Json: ...
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         """Yields the same bytes an event at a time, so that only what the caller took counts as delivered."""
-        edge = self._unfinished[-1][-2:] if self._unfinished else b""
-        if len(edge) == 1 and len(self._unfinished) > 1:
-            edge = self._unfinished[-2][-1:] + edge
+        edge = bytes(self._unfinished[-2:])  # the blank line that ends an event may have begun in the last chunk
         start = 0
         for match in _EVENT_END.finditer(edge + chunk):
-            piece, start = chunk[start : match.end() - len(edge)], match.end() - len(edge)
-            lines, self._unfinished = b"".join([*self._unfinished, piece]).splitlines(), []
+            end = match.end() - len(edge)
+            piece, start = chunk[start:end], end
+            lines, self._unfinished = bytes(self._unfinished + piece).splitlines(), bytearray()
             self._event(b"\n".join(line[5:] for line in lines if line.startswith(b"data:")).strip())
             yield piece
         if rest := chunk[start:]:
-            self._unfinished.append(rest)
+            self._unfinished += rest
             yield rest
 
     def _event(self, data: bytes) -> None:
+        self.begun |= bool(data)
         if data.startswith(b"[DONE]"):
             self.ended = True
         elif not self.ended and isinstance(event := wire.parse(data), dict):
@@ -58,8 +59,8 @@ class Assembly:
                 self._response["error"], self.ended = failure, True
             self._add(event)
 
-    def _add(self, event: Json) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _add(self, event: Json) -> None: ...
 
 
 class ChatAssembly(Assembly):
@@ -130,6 +131,7 @@ def _index(value: Json, name: str) -> int:
 
 
 def _merge(whole: Json, delta: Json) -> None:
+    """Strings and lists grow, objects merge, and any other value replaces the one before it."""
     for name, value in delta.items():
         held = whole.get(name)
         if isinstance(value, str) and name not in _NAMES:
@@ -137,10 +139,14 @@ def _merge(whole: Json, delta: Json) -> None:
                 held = whole[name] = _Text()
             held.append(value)
         elif isinstance(value, dict):
-            _merge(held if isinstance(held, dict) else _put(whole, name, {}), value)
+            if not isinstance(held, dict):
+                held = whole[name] = {}
+            _merge(held, value)
         elif isinstance(value, list):
             for item in value:
-                _merge_item(whole[name] if type(whole.get(name)) is list else _put(whole, name, []), item)
+                if type(held) is not list:
+                    held = whole[name] = []
+                _merge_item(held, item)
         elif value is not None and (value != "" or name not in whole):
             whole[name] = value
 
@@ -158,11 +164,6 @@ def _merge_item(items: list[Any], item: object) -> None:
             break
     items.append({})
     _merge(items[-1], item)
-
-
-def _put(whole: Json, name: str, value: Any) -> Any:
-    whole[name] = value
-    return value
 
 
 def _settled(value: Any) -> Any:

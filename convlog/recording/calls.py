@@ -9,6 +9,7 @@ from convlog.domain.dialects import Message
 from convlog.domain.events import Event, MessageAppended, ModelAnswered, ModelCalled, Recorded, Usage
 from convlog.errors import NotFoundError
 from convlog.recording import wire
+from convlog.recording.requests import Request
 from convlog.repository import sessions
 from convlog.repository.calls import Reader
 from convlog.repository.sessions import Head
@@ -41,7 +42,7 @@ class Call:
 
     @property
     def exact(self) -> bool:
-        """False once the request, or an event that it refers to, is redacted."""
+        """False if a credential in it was withheld, or once it or an event that it refers to is redacted."""
         return bodies.reassemble(self._called, self._read).exact
 
     @property
@@ -52,7 +53,7 @@ class Call:
     @property
     def sent(self) -> list[Message]:
         """The request's messages."""
-        return wire.objects([wire.parse(item) for item in wire.Request(self.api, self.request).items])
+        return wire.objects([wire.parse(item) for item in Request(self.api, self.request).items])
 
     @property
     def response(self) -> Any:

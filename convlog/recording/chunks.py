@@ -11,7 +11,8 @@ from convlog.recording.wire import Json
 def stream(api: str, response: Json, complete: bool) -> Iterator[bytes]:
     if api == wire.CHAT:
         yield from (b"data: %s\n\n" % msgspec.json.encode(chunk) for chunk in _chat(response))
-        yield from [b"data: [DONE]\n\n"] * complete
+        if complete:
+            yield b"data: [DONE]\n\n"
         return
     for number, event in enumerate(_responses(response, complete)):
         data = msgspec.json.encode(event | {"sequence_number": number})

@@ -1,83 +1,62 @@
 """One call, from its request to its outcome. `begin` and `finish` write to the log, and may run on any thread."""
 
-import json
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from convlog.domain import values
+from convlog.domain import overlap, values
+from convlog.domain.cutting import Cut
 from convlog.domain.events import ModelAnswered, ModelCalled
-from convlog.domain.masking import MASK
 from convlog.errors import InvalidInputError
 from convlog.recording import spans, wire
-from convlog.recording.assembly import Assembly, ChatAssembly, ResponsesAssembly
+from convlog.recording.answers import Answer, Outcome
+from convlog.recording.requests import Request
 from convlog.recording.scopes import Recording
 from convlog.repository import recorded
-from convlog.telemetry import Span
 
-_ERROR_LENGTH = 2000
+_MAX_REQUEST_BYTES = values.MAX_WRITE_BYTES // 2  # its messages and its other pieces go in one write
 
 
 class Exchange:
+    answer: Answer  # once it has begun
+
     def __init__(
-        self,
-        scope: Recording,
-        api: str,
-        body: bytes,
-        retry: int,
-        secrets: Iterable[str],
-        server: spans.Server | None = None,
+        self, scope: Recording, api: str, body: bytes, *, retry: int, secrets: Sequence[str], server: spans.Server
     ) -> None:
-        """`secrets` are the request's credentials, which an error might quote."""
-        self.scope, self._api, self._body, self._retry, self._secrets = scope, api, body, retry, secrets
-        self._lock, self._call, self._status, self._content = threading.Lock(), 0, 0, b""
-        self._assembly: Assembly | None = None
+        """`secrets` are the credentials that travel outside the body."""
+        self.scope, self._api, self._body = scope, api, body
+        self._retry, self._secrets, self._server = retry, secrets, server
         self._signed: dict[str, Any] = {name: scope.options.get(name) for name in ("purpose", "actor", "meta")}
-        self._messages = scope.options.get("messages", True) and api != wire.COMPACT
-        self._server = server
-        self._span: Span | None = None
+        self._adds_messages = scope.options.get("messages", True) and api != wire.COMPACT
+        self._lock, self._call = threading.Lock(), 0
         self.finished = False
 
     def begin(self) -> None:
         with self._lock:
             if self.finished:  # it was cancelled while it waited for a thread
                 return
-            if len(self._body) > values.MAX_WRITE_BYTES // 2:
-                limit = values.MAX_WRITE_BYTES >> 21
-                raise InvalidInputError(f"a recorded request may hold {limit} MiB; this one was not sent")
-            request, options = wire.Request(self._api, self._body), self.scope.options
-            self._ref, self._model, self._wants_stream = self.scope.target.ref(), request.model, request.streamed
-            draft = ModelCalled(api=self._api, model=request.model, retry=self._retry, **self._signed)
-            context, edits = options.get("context", ()), options.get("edits", False)
-            messages = self._messages and not options.get("resent") and not self._retry  # the first attempt added them
-            self._span = span = spans.start(self._ref.name, draft, request, self._server)
-            with span.around(ends=False) if span else nullcontext():
-                self._call = recorded.call(
-                    self._ref, draft, request.pieces, request.items, context, request.continued, messages, edits
+            if len(self._body) > _MAX_REQUEST_BYTES:
+                raise InvalidInputError(
+                    f"session {self.scope.target.id!r}: a recorded request may hold {_MAX_REQUEST_BYTES >> 20} MiB, "
+                    "so this one was not sent; send fewer messages"
                 )
+            self._ref = ref = self.scope.target.ref()
+            request = Request(self._api, self._body, recorded.last_sent(ref, self._signed["purpose"]))
+            self._model = request.model
+            draft = ModelCalled(api=self._api, model=request.model, retry=self._retry, **self._signed)
+            self._span = span = spans.start(ref.name, draft, request, self._server)
+            with span.around(ends=False) if span else nullcontext():
+                self._call = recorded.call(ref, draft, request.cut, self._rules(request))
             self.scope.calls.append(self._call)
+            self.answer = Answer(self._api, request.streamed, [*self._secrets, *request.credentials])
             self._start = time.perf_counter()
-
-    def respond(self, status: int, content_type: str) -> bool:
-        """The response has begun. True if it is a stream, to be passed through `feed`; else give it to `receive`."""
-        self._status = status
-        if status < 300 and ("event-stream" in content_type or (self._wants_stream and "json" not in content_type)):
-            self._assembly = ChatAssembly() if self._api == wire.CHAT else ResponsesAssembly()
-        return self._assembly is not None
-
-    def receive(self, content: bytes) -> None:
-        self._content = content
-
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
-        assert self._assembly
-        return self._assembly.feed(chunk)
 
     @property
     def due(self) -> bool:
         """The stream's last event has come, and should be on record before the caller sees it."""
-        return bool(self._assembly and self._assembly.ended and not self.finished)
+        return self.answer.ended and not self.finished
 
     def finish(self, failure: BaseException | None = None, *, closed: bool = False) -> None:
         """`closed` says that the caller stopped reading. Only the first outcome counts."""
@@ -86,51 +65,37 @@ class Exchange:
             if self._call and not finished:
                 stopped = closed or not isinstance(failure, Exception | None)
                 with self._span.around() if self._span else nullcontext():
-                    self._answer(None if stopped else failure, stopped)
+                    self._conclude(None if stopped else failure, stopped)
 
-    def _answer(self, raised: BaseException | None, stopped: bool) -> None:
-        failure = None if raised is None else f"{type(raised).__name__}: {raised}"
-        latency, assembly, ok = round(time.perf_counter() - self._start, 4), self._assembly, 200 <= self._status < 300
-        if assembly:
-            for _ in assembly.feed(b"" if stopped or failure else b"\n\n"):  # the last event may lack its blank line
-                pass
-        content = self._content.decode(errors="replace")
-        content = content if ok else self._scrubbed(content)
-        response = assembly.response() if assembly else wire.parse(content)
-        if wire.error(response):  # it can come within a stream, or with status 200
-            response = wire.parse(self._scrubbed(json.dumps(response)))
-        interrupted = not assembly.complete if assembly else stopped or bool(failure and self._status)
-        error = wire.error(response) or (failure if interrupted or not assembly else None)
-        if error is None and not stopped and (interrupted or not ok):
-            error = "the stream ended before the answer did" if ok else f"HTTP {self._status}"
-        pieces, replies = [content.encode()] if content else [], list[bytes]()
+    def _rules(self, request: Request) -> overlap.Rules | None:
+        """None if the request adds nothing to the transcript. A retry's first attempt has added its messages."""
+        options = self.scope.options
+        if not self._adds_messages or options.get("resent") or self._retry:
+            return None
+        return overlap.Rules(options.get("context", ()), request.continued, options.get("edits", False))
+
+    def _conclude(self, raised: BaseException | None, stopped: bool) -> None:
+        latency = round(time.perf_counter() - self._start, 4)
+        outcome = self.answer.outcome(None if raised is None else f"{type(raised).__name__}: {raised}", stopped)
         try:
-            if isinstance(response, dict):
-                pieces, replies = wire.cut_response(self._api, response)
-            if not ok or not self._messages or (error and not interrupted):
-                replies = []
-            elif interrupted:
-                replies = wire.delivered(self._api, replies)
+            cut = self.answer.cut(outcome)
         except InvalidInputError as refusal:
-            pieces, error = [], f"the response could not be stored: {refusal}"
+            self._write(outcome._replace(error=f"the response could not be stored: {refusal}"), Cut([], []), latency)
             raise
-        finally:
-            draft = ModelAnswered(
-                call=self._call,
-                model=wire.text(wire.field(response, "model")) or self._model,
-                status=self._status,
-                usage=wire.usage(response),
-                latency=latency,
-                streamed=assembly is not None,
-                error=error and values.mend(self._scrubbed(error))[:_ERROR_LENGTH],
-                interrupted=interrupted,
-                **self._signed,
-            )
-            if self._span:
-                spans.answered(self._span, self._api, draft, response, raised)
-            recorded.answer(self._ref, draft, pieces, replies)
+        self._write(outcome, cut if self._adds_messages else Cut(cut.pieces, []), latency, raised)
 
-    def _scrubbed(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, MASK)
-        return text
+    def _write(self, outcome: Outcome, cut: Cut, latency: float, raised: BaseException | None = None) -> None:
+        draft = ModelAnswered(
+            call=self._call,
+            model=wire.text(wire.field(outcome.response, "model")) or self._model,
+            status=self.answer.status,
+            usage=wire.usage(outcome.response),
+            latency=latency,
+            streamed=outcome.streamed,
+            error=outcome.error,
+            interrupted=outcome.interrupted,
+            **self._signed,
+        )
+        if self._span:
+            spans.answered(self._span, self._api, draft, outcome.response, raised)
+        recorded.answer(self._ref, draft, cut)

@@ -3,7 +3,7 @@
 import difflib
 import json
 import threading
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 import httpx2
@@ -11,8 +11,9 @@ import msgspec
 import openai
 
 from convlog.errors import PlaybackError
-from convlog.recording import chunks, wire
+from convlog.recording import chunks, credentials, wire
 from convlog.recording.calls import Call
+from convlog.recording.transports import Body
 
 _BASE_URL = "http://playback.invalid/v1"
 _LOOK_AHEAD = 16  # calls that ran side by side may come in another order
@@ -39,8 +40,9 @@ class _Player(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         api = wire.api_of(request.url.path) if request.method == "POST" else None
         if api is None:
             raise PlaybackError(f"only model calls are recorded, so there is no answer to {request.url.path}")
+        sent, _ = credentials.withhold(request.read())
         with self._lock:
-            call = self._take(api, _comparable(request.read()))
+            call = self._take(api, _comparable(sent))
         if call.status is None:
             failure = httpx2.ReadTimeout if "Timeout" in (call.error or "") else httpx2.ConnectError
             raise failure(call.error or "the recorded call was never answered")
@@ -49,9 +51,9 @@ class _Player(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             body = b"".join(chunks.stream(api, response or {}, not call.interrupted))
         else:
             body = (response or "").encode() if isinstance(response, str | None) else msgspec.json.encode(response)
-        broke = call.error if call.interrupted and not wire.error(response) else None
+        broke = httpx2.ReadError(call.error) if call.error and call.interrupted and not wire.error(response) else None
         headers = {"content-type": "text/event-stream" if call.streamed else "application/json"}
-        return httpx2.Response(call.status, headers=headers, stream=_Body(body, broke))
+        return httpx2.Response(call.status, headers=headers, stream=Body(body, broke))
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         await request.aread()
@@ -75,24 +77,8 @@ class _Player(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         call = self._left[0]
         sides = _lines(call.api, _comparable(call.request)), _lines(api, sent)
         diff = islice(difflib.unified_diff(*sides, "recorded", "sent", lineterm=""), _DIFF_LINES)
-        note = "" if call.exact else ", which was redacted"
+        note = "" if call.exact else ", whose record is not exact"
         return f"the request differs from call {call.version} of session {self._session!r}{note}:\n" + "\n".join(diff)
-
-
-class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """Breaks off at its end, if the recorded one did."""
-
-    def __init__(self, content: bytes, failure: str | None) -> None:
-        self._content, self._failure = content, failure
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield self._content
-        if self._failure:
-            raise httpx2.ReadError(self._failure)
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self:
-            yield chunk
 
 
 def _comparable(body: bytes) -> bytes:

@@ -7,8 +7,9 @@ from convlog.recording import clients, wire
 from convlog.recording.calls import Call
 from convlog.recording.scopes import Recording, Target
 
-_UNWANTED = ("stream", "stream_options", "background", "web_search_options")
+_UNWANTED = ("stream", "stream_options", "background", "web_search_options", "data_sources", "api_key")
 _OFFERED_TOOLS = ("function", "custom")  # the model can only ask for these; the provider itself runs the others
+_BRINGS_TOOLS = ("additional_tools", "tool_search_output")  # items of the input
 _AT_THE_PROVIDER = {"conversation": "would add to that conversation", "prompt": "may run that prompt's tools"}
 
 
@@ -23,11 +24,21 @@ def request(call: Call, client: object, model: str) -> wire.Json:
         if body.get(name):
             raise InvalidInputError(f"{place} names a {name} that the provider holds, and a rerun {risk}")
     body = {name: value for name, value in body.items() if name not in _UNWANTED} | {"model": model}
-    tools = [tool for tool in wire.objects(body.get("tools")) if tool.get("type", "function") in _OFFERED_TOOLS]
-    if tools != (body.get("tools") or []):
+    if _drop_hosted_tools(body):
         body.pop("tool_choice", None)
-        body["tools"] = tools
+    for item in wire.objects(body.get("input")):
+        if item.get("type") in _BRINGS_TOOLS:
+            _drop_hosted_tools(item)
     return body
+
+
+def _drop_hosted_tools(holder: wire.Json) -> bool:
+    """True if there were any."""
+    tools = holder.get("tools") or []
+    offered = [tool for tool in wire.objects(tools) if tool.get("type", "function") in _OFFERED_TOOLS]
+    if offered != tools:
+        holder["tools"] = offered
+    return offered != tools
 
 
 def send(call: Call, body: wire.Json, client: openai.OpenAI, fork: Target, actor: str | None) -> None:

@@ -10,6 +10,7 @@ from convlog import telemetry
 from convlog.domain import dialects, values
 from convlog.domain.events import ModelAnswered, ModelCalled
 from convlog.recording import wire
+from convlog.recording.requests import Request
 from convlog.telemetry import Span
 
 Server = tuple[str, int]
@@ -20,18 +21,18 @@ _SETTINGS = {name: name for name in ("temperature", "top_p", "frequency_penalty"
 }
 
 
-def start(session: str, call: ModelCalled, request: wire.Request, server: Server | None) -> Span | None:
+def start(session: str, call: ModelCalled, request: Request, server: Server) -> Span | None:
     if not telemetry.is_on():
         return None
-    host, port = server or (None, None)
+    host, port = server
     settings = {
         f"gen_ai.request.{name}": value
         for field, name in _SETTINGS.items()
-        if (value := request.number(field)) is not None
+        if type(value := request.field(field)) in (int, float)
     }
     attributes = {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": "azure.ai.openai" if host and host.endswith(".azure.com") else "openai",
+        "gen_ai.provider.name": "azure.ai.openai" if host.endswith(".azure.com") else "openai",
         "gen_ai.request.model": call.model or None,
         "gen_ai.request.stream": request.streamed or None,
         "server.address": host,

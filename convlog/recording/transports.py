@@ -5,7 +5,6 @@ The client retries only its HTTP library's errors, so one from the log reaches t
 
 import asyncio
 import gc
-import re
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
@@ -13,17 +12,31 @@ from typing import Any
 
 import httpx2
 
-from convlog.recording import wire
+from convlog.recording import credentials, wire
 from convlog.recording.exchange import Exchange
 from convlog.recording.scopes import Recording
 
 Scope = Callable[[], Recording]
 
 _API = "convlog.api"  # an extension of a request, which a redirect to another path carries along
-_CREDENTIAL = re.compile("auth|key|token|secret")  # in a header's name
-_SHORTEST_SECRET = 8
 _collector = threading.local()
 gc.callbacks.append(lambda phase, _info: setattr(_collector, "running", phase == "start"))
+
+
+class Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """A response's content, which may break off at its end."""
+
+    def __init__(self, content: bytes, failure: Exception | None = None) -> None:
+        self._content, self._failure = content, failure
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self._content
+        if self._failure:
+            raise self._failure
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk
 
 
 class _Tap:
@@ -31,7 +44,7 @@ class _Tap:
 
     def __init__(self, inner: Any, scope: Scope, owner: object) -> None:
         """`owner` is the caller's HTTP client, which would close its connections if it were collected."""
-        self.inner, self._scope, self._owner = inner, scope, owner
+        self.inner, self.owner, self._scope = inner, owner, scope
 
     def _api(self, request: httpx2.Request) -> str | None:
         api = (request.extensions.get(_API) or wire.api_of(request.url.path)) if request.method == "POST" else None
@@ -40,11 +53,15 @@ class _Tap:
         return api
 
     def _exchange(self, api: str, request: httpx2.Request) -> Exchange:
-        retry = request.headers.get("x-stainless-retry-count", "")
-        credentials = " ".join(value for name, value in request.headers.items() if _CREDENTIAL.search(name))
-        secrets = [word for word in credentials.split() if len(word) >= _SHORTEST_SECRET]
-        server = (request.url.host, request.url.port or (443 if request.url.scheme == "https" else 80))
-        return Exchange(self._scope(), api, request.content, int(retry) if retry.isdecimal() else 0, secrets, server)
+        url, retry = request.url, request.headers.get("x-stainless-retry-count", "")
+        return Exchange(
+            self._scope(),
+            api,
+            request.content,
+            retry=int(retry) if retry.isdecimal() else 0,
+            secrets=credentials.among([*request.headers.items(), *url.params.items()]),
+            server=(url.host, url.port or (443 if url.scheme == "https" else 80)),
+        )
 
 
 class Tap(_Tap, httpx2.BaseTransport):
@@ -56,16 +73,17 @@ class Tap(_Tap, httpx2.BaseTransport):
         request.read()
         exchange = self._exchange(api, request)
         exchange.begin()
+        response = None
         try:
             response = self.inner.handle_request(request)
-            if exchange.respond(response.status_code, response.headers.get("content-type", "")):
+            if exchange.answer.begin(response.status_code, response.headers.get("content-type", "")):
                 return _decoded(response, _Stream(response, exchange))
-            exchange.receive(response.read())
+            exchange.answer.receive(response.read())
         except BaseException as failure:
             exchange.finish(failure)
-            raise
+            return _broken(response, failure)
         exchange.finish()
-        return _decoded(response, httpx2.ByteStream(response.content))
+        return _decoded(response, Body(response.content))
 
 
 class _Stream(httpx2.SyncByteStream):
@@ -75,7 +93,7 @@ class _Stream(httpx2.SyncByteStream):
     def __iter__(self) -> Iterator[bytes]:
         try:
             for chunk in self._response.iter_bytes():
-                for piece in self._exchange.feed(chunk):
+                for piece in self._exchange.answer.feed(chunk):
                     if self._exchange.due:
                         self._exchange.finish()
                     yield piece
@@ -102,17 +120,18 @@ class AsyncTap(_Tap, httpx2.AsyncBaseTransport):
             return await self.inner.handle_async_request(request)
         await request.aread()
         exchange = self._exchange(api, request)
+        response = None
         try:
             await _off_loop(exchange, exchange.begin)
             response = await self.inner.handle_async_request(request)
-            if exchange.respond(response.status_code, response.headers.get("content-type", "")):
+            if exchange.answer.begin(response.status_code, response.headers.get("content-type", "")):
                 return _decoded(response, _AsyncStream(response, exchange))
-            exchange.receive(await response.aread())
+            exchange.answer.receive(await response.aread())
         except BaseException as failure:
             await _finish(exchange, failure)
-            raise
+            return _broken(response, failure)
         await _finish(exchange)
-        return _decoded(response, httpx2.ByteStream(response.content))
+        return _decoded(response, Body(response.content))
 
 
 class _AsyncStream(httpx2.AsyncByteStream):
@@ -123,7 +142,7 @@ class _AsyncStream(httpx2.AsyncByteStream):
         try:
             async with aclosing(self._response.aiter_bytes()) as chunks:
                 async for chunk in chunks:
-                    for piece in self._exchange.feed(chunk):
+                    for piece in self._exchange.answer.feed(chunk):
                         if self._exchange.due:
                             await _finish(self._exchange)
                         yield piece
@@ -147,6 +166,13 @@ async def _finish(exchange: Exchange, failure: BaseException | None = None, clos
 async def _off_loop(exchange: Exchange, write: Callable[[], None]) -> None:
     """A write goes on even if the task is cancelled, or a cancelled call would have no outcome."""
     await asyncio.shield((exchange.scope.target.run or asyncio.to_thread)(write))
+
+
+def _broken(response: httpx2.Response | None, failure: BaseException) -> httpx2.Response:
+    """A body that broke off fails as the client reads it, so that it sees the headers that say whether to retry."""
+    if response is None or not isinstance(failure, httpx2.RequestError):
+        raise failure
+    return _decoded(response, Body(b"", failure))
 
 
 def _decoded(response: httpx2.Response, stream: httpx2.SyncByteStream | httpx2.AsyncByteStream) -> httpx2.Response:

@@ -6,42 +6,18 @@ from typing import Any
 
 import msgspec
 
-from convlog.domain import cutting, dialects, values
+from convlog.domain import dialects, values
 from convlog.domain.dialects import Message
 from convlog.domain.events import Usage
 
 CHAT, RESPONSES, COMPACT = "chat/completions", "responses", "responses/compact"
 Json = dict[str, Any]
 
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # an object's, unparsed
 
 
 def api_of(path: str) -> str | None:
     return next((api for api in (CHAT, RESPONSES, COMPACT) if path.rstrip("/").endswith(f"/{api}")), None)
-
-
-class Request:
-    def __init__(self, api: str, body: bytes) -> None:
-        fields: dict[str, msgspec.Raw] = {}
-        self.items: list[bytes] = []
-        listed = "messages" if api == CHAT else "input"
-        with suppress(ValueError, RecursionError, KeyError):
-            fields = _fields(body)
-            self.items = list(map(bytes, _items(fields[listed])))
-        self._fields = fields
-        self.pieces = cutting.cut(body, fields, listed, self.items)
-        said, model, stream, previous, conversation = (
-            parse(bytes(fields[name])) if name in fields else None
-            for name in ("" if self.items else "input", "model", "stream", "previous_response_id", "conversation")
-        )
-        if isinstance(said, str):
-            self.items = [values.to_json({"role": "user", "content": said}, "input")]
-        self.model, self.streamed, self.continued = text(model), stream is True, bool(previous or conversation)
-
-    def number(self, name: str) -> float | None:
-        value = parse(bytes(self._fields.get(name, b"")))
-        return value if type(value) in (int, float) else None
 
 
 def parse(data: bytes | str) -> Any:
@@ -51,13 +27,6 @@ def parse(data: bytes | str) -> Any:
     return None
 
 
-def cut_response(api: str, response: Json) -> tuple[list[bytes], list[bytes]]:
-    """Its pieces, and those that are its messages."""
-    body = values.to_json(response, "the response")
-    items = list(map(msgspec.json.encode, replies(api, msgspec.json.decode(body))))
-    return cutting.cut(body, _fields(body), "choices" if api == CHAT else "output", items), items
-
-
 def replies(api: str, response: object) -> list[Message]:
     """The messages that a response adds to the conversation. Of several choices, that is the first."""
     if api == CHAT:
@@ -65,14 +34,6 @@ def replies(api: str, response: object) -> list[Message]:
     else:
         found = list(objects(field(response, "output")))
     return [message for message in objects(found) if dialects.is_message(message)]
-
-
-def delivered(api: str, items: list[bytes]) -> list[bytes]:
-    """Of a reply that broke off, just the text: half a tool call or half a thought cannot be sent back."""
-    messages = map(msgspec.json.decode, items)
-    texts = [dialects.read(message).text for message in messages if api == CHAT or message.get("type") == "message"]
-    said = "\n".join(filter(None, texts))
-    return [msgspec.json.encode({"role": "assistant", "content": said})] if said else []
 
 
 def usage(response: object) -> Usage:

@@ -36,6 +36,11 @@ class _Found(NamedTuple):
     masked: bool
 
 
+class _Step(NamedTuple):
+    stream: int
+    event: Event
+
+
 def request(ref: SessionRef, draft: ApprovalRequested) -> Approval:
     def decide(head: Head, _fresh: bool) -> Change:
         known = _find(head, [draft.id]) if head.state.version >= 0 else {}
@@ -140,16 +145,18 @@ def _find(head: Head, ids: Collection[str]) -> dict[str, _Found | None]:
     """Each that was asked for in this family. One that was erased with a fork is None."""
     steps, found = _steadily(lambda: _steps(head, ids)), dict[str, _Found | None]()
     for id in ids:
-        (stream, asked), (_, decided), (_, spent) = (steps.get((kind, id), (0, None)) for kind in _STEPS)
-        if isinstance(asked, ApprovalRequested):
-            decision = decided if isinstance(decided, ApprovalDecided) else None
-            found[id] = _Found(Approval.of(asked, head.state.user, decision, bool(spent)), stream, bool(asked.masked))
+        asked, decided, spent = (steps.get((kind, id)) for kind in _STEPS)
+        if asked and isinstance(asked.event, ApprovalRequested):
+            decision = decided.event if decided and isinstance(decided.event, ApprovalDecided) else None
+            approval = Approval.of(asked.event, head.state.user, decision, spent=spent is not None)
+            found[id] = _Found(approval, asked.stream, masked=bool(asked.event.masked))
         elif asked:
             found[id] = None
     return found
 
 
-def _steps(head: Head, ids: Collection[str]) -> dict[tuple[str, str], tuple[int, Event]]:
+def _steps(head: Head, ids: Collection[str]) -> dict[tuple[str, str], _Step]:
+    """Those that were taken, by their kind and their approval's id."""
     tenant, root = head.history.tenant, head.stream.root
     names = {mark(head.stream, (kind, id), 0).name: (kind, id) for id in ids for kind in _STEPS}
     taken = tenant.store.marks(tenant.id, [(root, name) for name in names]) if names else {}
@@ -164,7 +171,7 @@ def _steps(head: Head, ids: Collection[str]) -> dict[tuple[str, str], tuple[int,
         event = events.get((stream, version))
         if not event or streams[stream].root != root or not (type(event) is Erased or tools.step(event) == names[name]):
             raise head.stream.tampered(f"the record of approval {names[name][1]!r} was changed")
-        steps[names[name]] = (stream, event)
+        steps[names[name]] = _Step(stream, event)
     return steps
 
 

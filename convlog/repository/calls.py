@@ -7,23 +7,25 @@ from convlog.domain.bodies import Body
 from convlog.domain.events import Event, Recorded
 from convlog.repository.history import History
 
-_PAGE = 32
+_FIRST_PAGE, _LARGEST_PAGE = 32, 1024
 
 
 class Reader:
-    """A session's events by version, up to `last`. They are read a page at a time, since references cluster."""
+    """A session's events by version, up to `last`. References cluster, so it reads pages, which grow as it goes on."""
 
     def __init__(self, history: History, last: int, seen: Callable[[Event], None] | None = None) -> None:
         self._history, self._last, self._seen = history, last, seen
         self._events: dict[int, Event] = {}
+        self._page = _FIRST_PAGE
 
     def __call__(self, version: int) -> Event:
         if version not in self._events:
-            first = version - version % _PAGE
-            for event in self._history.read([(first, min(first + _PAGE - 1, self._last))]):
-                self._events[event.version] = event
-                if self._seen:
+            first = version - version % self._page
+            for event in self._history.read([(first, min(first + self._page - 1, self._last))]):
+                if self._events.setdefault(event.version, event) is event and self._seen:
                     self._seen(event)
+            if len(self._events) >= 4 * self._page:
+                self._page = min(2 * self._page, _LARGEST_PAGE)
         return self._events[version]
 
 

@@ -1,14 +1,14 @@
 """What a session is known to hold, so that a call can refer to it. It is cached, and checked by the chain."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 
 import msgspec
 
 from convlog.domain import bodies, likeness
-from convlog.domain.cutting import Layout
+from convlog.domain.cutting import Cut, Layout
 from convlog.domain.events import Event, MessageAppended, ModelCalled, Part, Recorded, Retracted
 from convlog.domain.likeness import Gist
 from convlog.domain.overlap import Line
@@ -19,7 +19,8 @@ from convlog.repository.sessions import Head
 
 _RECENT = 48  # a cold process looks for earlier calls in so many events before the newest one
 _CATCH_UP = 256
-_LARGE = 2048  # a piece of this size is looked for in the whole history before it is stored
+_LARGE = 2048  # a piece of this size is looked for in the history before it is stored,
+_BYTES_AN_EVENT = 8  # one event further back for so many of its bytes, so the search costs as much as it can save
 _MAX_WEIGHT = 16 * 2**20
 
 
@@ -34,13 +35,16 @@ class Known:
         self._end = (-2, b"")  # the version and link that it has reached
         self._calls: dict[str | None, ModelCalled] = {}  # the newest call for each purpose
         self._layouts: dict[str | None, Layout] = {}
+        self.sent: dict[str | None, Sequence[bytes]] = {}  # for each purpose, messages that may well be sent again
+        self._large: dict[int, Part] = {}  # large pieces by their hash, in the events from `_searched` on
+        self._searched = 0
         self.shed()
 
     def shed(self) -> None:
         """Keep only the last requests, which are all that a caller who resends its history needs."""
-        self.weight = 1000 + sum(sum(map(len, held.pieces)) + 150 * len(held.pieces) for held in self._layouts.values())
+        pieces = [piece for layout in self._layouts.values() for piece in layout.pieces]
+        self.weight = 1000 + sum(map(len, pieces)) + 150 * (len(pieces) + len(self._large))
         self._sources: dict[bytes, Part] = {}
-        self._far: dict[int, Part] | None = None  # all large pieces by their hash, once the history was searched
         self._gists: dict[bytes, Gist] = {}
         self._lines: list[Line] = []  # the transcript's end, oldest first
 
@@ -55,14 +59,16 @@ class Known:
                 first, last = max(state.called - _RECENT, 0), min(state.called + _RECENT, state.version)
                 for event in head.history.read([(first, last)]):
                     self._learn(event)
-            self._end = (state.version, head.link)
+            self._end, self._searched = (state.version, head.link), state.version + 1
 
-    def landed(self, head: Head, events: Sequence[Event], pieces: Sequence[bytes] | None = None) -> None:
-        """Events that were decided on `head` are committed. `pieces` are those of the last, if it is a call."""
+    def landed(self, head: Head, events: Sequence[Event], body: Cut) -> None:
+        """Events that were decided on `head` are committed. `body` is that of the last."""
         if self._end == (head.state.version, head.link):
             self.follow(events)
-            if pieces is not None and isinstance(call := events[-1], ModelCalled):
-                self._layouts[call.purpose] = Layout(call.version, pieces, call.parts)
+            if isinstance(call := events[-1], ModelCalled):
+                self._layouts[call.purpose] = Layout(call.version, body.pieces, call.parts)
+                # The last message often changes before it is resent. Only a list of objects can have been cut.
+                self.sent[call.purpose] = body.items[:-1] if len(body.pieces) > 1 else ()
 
     def follow(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -100,22 +106,28 @@ class Known:
         if call and (layout is None or layout.version != call.version):
             read = Reader(self._head.history, call.version, self._learn)
             body = bodies.reassemble(call, read, {layout.version: layout.pieces} if layout else None)
-            if not body.exact:
+            if body.redacted:
                 return None
             layout = self._layouts[purpose] = Layout(call.version, body.pieces, call.parts)
         return layout
 
     def find(self, piece: bytes) -> Part | None:
-        if (part := self._sources.get(piece)) or len(piece) < _LARGE or self._head.state.version < 0:
-            return part
-        history = self._head.history
-        if self._far is None:
-            events = history.upto(self._head.state.version)
-            self._far = {hash(held): part for event in events for held, part in _pieces(event) if len(held) >= _LARGE}
-            self.weight += 150 * len(self._far)
-        if part := self._far.get(hash(piece)):
-            self._learn(history.event(part if isinstance(part, int) else part[0]))
+        if piece not in self._sources and len(piece) >= _LARGE:
+            self._search_from(max(self._head.state.version - len(piece) // _BYTES_AN_EVENT, 0))
+            if part := self._large.get(hash(piece)):
+                self._learn(self._head.history.event(part if isinstance(part, int) else part[0]))
         return self._sources.get(piece)
+
+    def _search_from(self, first: int) -> None:
+        if first < self._searched:
+            for event in self._head.history.read([(first, self._searched - 1)]):
+                for piece, part in _pieces(event):
+                    self._index(piece, part)
+            self._searched = first
+
+    def _index(self, piece: bytes, part: Part) -> None:
+        if len(piece) >= _LARGE and self._large.setdefault(hash(piece), part) is part:
+            self.weight += 150
 
     def _line(self, event: MessageAppended) -> Line:
         return Line(event, self.gist(bytes(event.raw)))
@@ -123,6 +135,7 @@ class Known:
     def _learn(self, event: Event) -> None:
         for piece, part in _pieces(event):
             self._sources.setdefault(piece, part)
+            self._index(piece, part)
             self.weight += 2 * len(piece) + 400
         if isinstance(event, ModelCalled) and event.version > getattr(self._calls.get(event.purpose), "version", 0):
             self._calls[event.purpose] = event
@@ -130,9 +143,8 @@ class Known:
 
 @contextmanager
 def known(head: Head) -> Iterator[Known]:
-    """For one thread at a time. A redaction starts a new epoch, and so leaves behind what was known."""
-    cache, key = head.history.tenant.cache, (head.stream.tenant, "known", head.stream.id, head.stream.epoch)
-    found: Known = cache.get(key) or Known()
+    """For one thread at a time."""
+    cache, key, found = head.history.tenant.cache, _key(head), peek(head) or Known()
     with found.lock:
         try:
             yield found
@@ -145,6 +157,16 @@ def known(head: Head) -> Iterator[Known]:
             cache.put(key, found, found.weight)
         else:
             cache.drop(key)
+
+
+def peek(head: Head) -> Known | None:
+    found: Known | None = head.history.tenant.cache.get(_key(head))
+    return found
+
+
+def _key(head: Head) -> Hashable:
+    """A redaction starts a new epoch, and so leaves behind what was known."""
+    return head.stream.tenant, "known", head.stream.id, head.stream.epoch
 
 
 def _pieces(event: Event) -> Iterator[tuple[bytes, Part]]:

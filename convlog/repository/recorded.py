@@ -1,76 +1,80 @@
 """Writes a call, and then its answer, each together with the messages that it brings."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from convlog.domain import commands, cutting, overlap
-from convlog.domain.cutting import Layout
-from convlog.domain.events import Event, MessageAppended, ModelAnswered, ModelCalled, Recorded, Retracted
-from convlog.repository import sessions, writes
+from convlog.domain.cutting import Cut, Layout
+from convlog.domain.events import Event, MessageAppended, ModelAnswered, ModelCalled, Recorded
+from convlog.repository import echoes, writes
 from convlog.repository.handles import SessionRef
-from convlog.repository.known import Known, known
+from convlog.repository.known import Known, known, peek
 from convlog.repository.sessions import Head
 from convlog.repository.writes import Change
 
 
-def call(
-    ref: SessionRef,
-    draft: ModelCalled,
-    pieces: Sequence[bytes],
-    items: Sequence[bytes],
-    context: Collection[str],
-    continued: bool,
-    messages: bool,
-    edits: bool = False,
-) -> int:
-    """`items` are the request's messages. With `messages`, the new ones go to the transcript, but for `context`."""
+def last_sent(ref: SessionRef, purpose: str | None) -> Sequence[bytes]:
+    """Messages that the next request is likely to resend. It is only a hint, and costs no query."""
+    head = ref.cached()
+    held = head and peek(head)
+    return held.sent.get(purpose, ()) if held else ()
+
+
+def call(ref: SessionRef, draft: ModelCalled, request: Cut, rules: overlap.Rules | None) -> int:
+    """The request's new messages go to the transcript, unless there are no `rules` to find them by."""
 
     def events(head: Head, held: Known) -> list[Event]:
-        state, before = head.state, list[Event]()
         layout = held.layout(draft.purpose)
-        held.newest(2 * (layout.lacking(items) if layout else len(items)) + 8)  # so that they can be referred to
-        if messages and items:
-            sent = overlap.Sent(items, held.gist, context, 0 < state.last <= state.through)
-            new, keep = overlap.addition(sent, held.newest, continued, edits)
-            if keep is not None:
-                retraction = Retracted(keep=keep, actor=draft.actor)
-                before += commands.retract(state, retraction, keep, lambda version: sessions.at(head, version).state)
-            if new:
-                drafts = commands.draft_messages([msgspec.json.decode(items[index]) for index in new], None, None)
-                for message, index in zip(drafts, new, strict=True):
-                    message.supplied = sent[index].is_reply
-                before += commands.append(state, drafts, keep if before else None)
-        return _with_body(head, held, before, draft, pieces, layout)
+        unplaced = layout.lacking(request.items) if layout else len(request.items)
+        held.newest(2 * unplaced + 8)  # so that they can be referred to
+        before = _added(head, held, request.items, rules, draft.actor) if rules and request.items else []
+        return _with_body(head, held, before, draft, request, layout)
 
-    return _write(ref, events, pieces)
+    return _write(ref, events, request)
 
 
-def answer(ref: SessionRef, draft: ModelAnswered, pieces: Sequence[bytes], replies: Sequence[bytes]) -> int:
-    """`replies` are checked messages. One that broke off is left out if the conversation has moved on."""
+def answer(ref: SessionRef, draft: ModelAnswered, response: Cut) -> int:
+    """The response's items are checked messages, which go to the transcript."""
 
     def events(head: Head, held: Known) -> list[Event]:
-        late = bool(replies) and head.state.changed > draft.call
-        if late and not draft.interrupted:  # the caller may have appended it before closing the stream
-            late = any(line.event.call is None and line.gist == held.gist(replies[-1]) for line in held.newest(1))
+        replies = response.items if response.items and not _too_late(head, held, draft, response.items[-1]) else []
         source = MessageAppended(raw=msgspec.Raw(), call=draft.call, interrupted=draft.interrupted, actor=draft.actor)
-        before = commands.append(head.state, [replace(source, raw=msgspec.Raw(raw)) for raw in replies if not late])
-        return _with_body(head, held, before, replace(draft, user=head.state.user), pieces, None)
+        before = commands.append(head.state, [replace(source, raw=msgspec.Raw(raw)) for raw in replies])
+        return _with_body(head, held, before, replace(draft, user=head.state.user), response, None)
 
-    return _write(ref, events, None)
+    return _write(ref, events, response)
+
+
+def _added(head: Head, held: Known, items: Sequence[bytes], rules: overlap.Rules, actor: str | None) -> list[Event]:
+    """The events that bring the transcript up to a request's messages."""
+    state = head.state
+    sent = overlap.Sent(items, held.gist, rules.context, summarised=0 < state.last <= state.through)
+    new, keep = overlap.addition(sent, held.newest, rules)
+    drafts = commands.draft_messages([msgspec.json.decode(items[index]) for index in new], None, None) if new else []
+    for message, index in zip(drafts, new, strict=True):
+        message.supplied = sent[index].is_reply
+    return echoes.replace_after(head, state.last if keep is None else keep, drafts, actor)
+
+
+def _too_late(head: Head, held: Known, answered: ModelAnswered, reply: bytes) -> bool:
+    """The chat has moved on from a reply that broke off, or the caller appended it before closing its stream."""
+    if head.state.changed <= answered.call:
+        return False
+    appended = any(line.event.call is None and line.gist == held.gist(reply) for line in held.newest(1))
+    return answered.interrupted or appended
 
 
 def _with_body(
-    head: Head, held: Known, before: Sequence[Event], draft: Recorded, pieces: Sequence[bytes], layout: Layout | None
+    head: Head, held: Known, before: Sequence[Event], draft: Recorded, body: Cut, layout: Layout | None
 ) -> list[Event]:
     numbered = enumerate(before, max(head.state.version, 0) + 1)
     new = {bytes(event.raw): version for version, event in numbered if isinstance(event, MessageAppended)}
-    body = cutting.describe(pieces, layout, lambda piece: new.get(piece) or held.find(piece))
-    return [*before, replace(draft, **body)]
+    return [*before, cutting.describe(draft, body.pieces, layout, lambda piece: new.get(piece) or held.find(piece))]
 
 
-def _write(ref: SessionRef, events: Callable[[Head, Known], list[Event]], pieces: Sequence[bytes] | None) -> int:
+def _write(ref: SessionRef, events: Callable[[Head, Known], list[Event]], body: Cut) -> int:
     tries: list[tuple[Head, list[Event]]] = []
 
     def decide(head: Head, _fresh: bool) -> Change:
@@ -80,6 +84,7 @@ def _write(ref: SessionRef, events: Callable[[Head, Known], list[Event]], pieces
         return Change(tries[-1][1])
 
     version = writes.write(ref, decide)
-    with known(tries[-1][0]) as held:
-        held.landed(*tries[-1], pieces)
+    head, landed = tries[-1]
+    with known(head) as held:
+        held.landed(head, landed, body)
     return version

@@ -1,19 +1,17 @@
 """Each write on a session or a user: load, decide, commit."""
 
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
 
 from convlog import telemetry
-from convlog.domain import commands, facts, likeness, overlap, values
+from convlog.domain import commands, facts, values
 from convlog.domain.dialects import Message
 from convlog.domain.events import Claimed, Event, MessageAppended, ProfileUpdated, Reduced, Retracted, Started
-from convlog.domain.overlap import Line
 from convlog.domain.session import State
 from convlog.errors import ConflictError
-from convlog.repository import commits, sessions, transcripts, users
+from convlog.repository import commits, echoes, sessions, transcripts, users
 from convlog.repository.commits import Batch, Plan
 from convlog.repository.handles import SessionRef, TenantRef
 from convlog.repository.history import History
@@ -22,8 +20,6 @@ from convlog.repository.users import User
 from convlog.sealing.chain import GENESIS
 from convlog.sealing.streams import SESSION, Stream
 from convlog.stores.records import Mark
-
-_REPLY_ITEMS = 32  # how far back an appended item is looked for in a recorded reply
 
 
 class Change(msgspec.Struct):
@@ -96,8 +92,8 @@ def append(ref: SessionRef, drafts: Sequence[MessageAppended], expect: int | Non
         mark = None if key is None else idempotency_mark(head.stream, key, max(head.state.version, 0) + 1)
         if mark and fresh and (taken := _taken(head, mark)):
             return Change(answer=_same_write(head, taken, drafts))
-        if head.state.replied and (change := _echo(head, drafts, expect, mark)):
-            return change
+        if head.state.replied and (merged := echoes.merge(head, drafts, expect, mark)):
+            return Change(merged.events, mark=merged.mark)
         commands.check_expected(head.state, ref.name, expect)
         return Change(commands.append(head.state, drafts), mark=mark)
 
@@ -183,45 +179,6 @@ def idempotency_mark(session: Stream, key: str, version: int) -> Mark:
 
 def claim_mark(root: Stream, name: str, version: int) -> Mark:
     return Mark(root.id, root.mark("claim", name), version)
-
-
-def _echo(head: Head, drafts: Sequence[MessageAppended], expect: int | None, mark: Mark | None) -> Change | None:
-    """If the messages start by repeating the turn that a recorded call has just written, it is kept only once.
-
-    Copies that say more (an actor, metadata, a key or a time) take the recorded ones' place.
-    """
-    gists = [likeness.gist(draft.message) for draft in drafts]
-    if not any(gist.role == "assistant" for gist in gists):
-        return None
-    state, key = head.state, drafts[0].idempotency_key
-    page = transcripts.page(head, None, 2 * len(drafts) + _REPLY_ITEMS)[::-1]
-    asked = list(takewhile(lambda event: event.call is None, page))[::-1]  # the question may have been appended first
-    lines, gists = list(map(Line.of, page[len(asked) :])), [Line.of(event).gist for event in asked] + gists
-    count, span = overlap.echoed(lines, gists) if lines else (0, 0)
-    if count <= len(asked):
-        return None
-    reply = [line for line in lines if line.event.call == lines[0].event.call]
-    unechoed = state if asked else replace(state, changed=lines[max(span, len(reply)) - 1].event.previous)
-    commands.check_expected(unechoed, head.stream.name, expect)
-    drafts = [*map(_redrafted, asked), *drafts]
-    if span and (mark or any(draft.actor or draft.meta or draft.source_micros is not None for draft in drafts)):
-        keep, recorded = lines[span - 1].event.previous, {line.gist: line.event for line in reversed(lines[:span])}
-        copies = commands.append(state, drafts, keep)
-        for copy, gist in zip(copies[:count], gists, strict=False):
-            if original := recorded.get(gist):
-                copy.call, copy.interrupted = original.call, original.interrupted
-        mark = mark and idempotency_mark(head.stream, str(key), state.version + 2 + len(asked))
-    else:
-        keep, mark = lines[0].event.version, None
-        rest = [replace(draft, idempotency_key=None, batch=0) for draft in drafts[count:]]
-        copies = commands.append(state, rest, keep if asked else None)
-    retraction = Retracted(keep=0, actor=drafts[0].actor)
-    cut = commands.retract(state, retraction, keep, lambda version: sessions.at(head, version).state)
-    return Change([*cut, *copies], mark=mark)
-
-
-def _redrafted(event: MessageAppended) -> MessageAppended:
-    return MessageAppended(raw=event.raw, actor=event.actor, meta=event.meta, source_micros=event.source_micros)
 
 
 def _user_for(ref: TenantRef, name: str, drafts: Sequence[ProfileUpdated], fresh: bool) -> User | None:

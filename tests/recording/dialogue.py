@@ -49,3 +49,7 @@ def texts(chat):
 
 def kinds(chat):
     return [event.kind for event in chat.events()]
+
+
+def stored(chat):
+    return repr([event.message if hasattr(event, "raw") else event for event in chat.events()])

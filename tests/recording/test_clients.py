@@ -43,6 +43,31 @@ def test_its_mounts_hooks_and_headers_still_apply(chat, model):
     assert texts(chat)[0] == "Yo"
 
 
+def test_a_copy_with_another_http_client_still_records(chat, client, model):
+    seen = []
+    http = httpx2.Client(transport=httpx2.HTTPTransport(verify=False), event_hooks={"request": [seen.append]})
+    ask(client.with_options(timeout=5).with_options(http_client=http), "Hi")
+    assert (len(seen), chat.call().request) == (1, model.received[0].body)
+
+
+def test_a_client_whose_transport_cannot_be_tapped_is_refused(chat, model, monkeypatch):
+    plain, transport = model.client(), httpx2.HTTPTransport(verify=False)
+    monkeypatch.setattr(httpx2.Client, "_transport_for_url", lambda _client, _url: transport)
+    with pytest.raises(convlog.InvalidInputError, match="would not be recorded"):
+        chat.record(plain)
+    monkeypatch.delattr(plain._client, "_mounts")
+    with pytest.raises(convlog.InvalidInputError, match="would not be recorded"):
+        chat.record(plain)
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_raw_response_has_its_headers_and_is_recorded(chat, client, model, api):
+    model.compress = True
+    raw = start(client.with_raw_response, api, "Hi")
+    assert (raw.headers["retry-after-ms"], raw.parse().to_dict()) == ("1", chat.call().response)
+    assert texts(chat) == ["Hi", "You said: Hi"]
+
+
 def test_a_compressed_answer_after_a_redirect_is_read(chat, client, model):
     model.compress = True
     model.say(

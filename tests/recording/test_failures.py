@@ -7,7 +7,7 @@ import threading
 
 import openai
 import pytest
-from dialogue import ask, assistant, calling, kinds, result, start, texts, user, word
+from dialogue import ask, assistant, calling, kinds, result, start, stored, texts, user, word
 
 import convlog
 from lib.model import Raw, Reply
@@ -134,12 +134,29 @@ def test_an_answer_that_cannot_be_logged_raises_the_logs_error(log, chat, model,
     assert len(model.received) == 1
 
 
-def test_a_key_is_not_stored_even_when_an_error_quotes_it(chat, model):
-    model.say(Raw(401, {"error": {"message": "sk-very-secret is wrong"}}))
-    with pytest.raises(openai.AuthenticationError):
-        ask(chat.record(model.client(api_key="sk-very-secret", default_headers={"x-team": "blue-team"})), "Hi")
-    assert chat.call().error == "[redacted] is wrong"
-    assert not any(secret in repr(list(chat.events())) for secret in ("sk-very", "blue-team"))
+def test_headers_are_not_stored(chat, model):
+    ask(chat.record(model.client(api_key="sk-very-secret", default_headers={"x-team": "blue-team"})), "Hi")
+    assert not any(secret in stored(chat) for secret in ("sk-very", "blue-team"))
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_body_that_breaks_off_is_not_retried_if_its_headers_forbid_that(chat, model, asynchronous):
+    model.say(Raw(200, "not gzip", {"content-encoding": "gzip", "x-should-retry": "false"}))
+    client = chat.record((model.async_client if asynchronous else model.client)(max_retries=1))
+    with pytest.raises(openai.APIConnectionError):
+        asyncio.run(ask(client, "Hi")) if asynchronous else ask(client, "Hi")
+    assert (len(model.received), chat.call().interrupted, texts(chat)) == (1, True, ["Hi"])
+
+
+def test_a_stream_that_is_labelled_as_json_is_read_as_the_client_reads_it(chat, client, model):
+    model.say(Raw(200, 'data: {"choices":[{"delta":{"content":"Hello"},"finish_reason":"stop"}]}\n\n'))
+    assert [word(chunk) for chunk in ask(client, "Hi", stream=True)] == texts(chat)[1:] == ["Hello"]
+
+
+def test_plain_json_in_place_of_a_stream_is_kept(chat, client, model):
+    model.say(Raw(200, {"error": {"message": "no streams here"}}))
+    list(ask(client, "Hi", stream=True))
+    assert (chat.call().error, chat.call().streamed) == ("no streams here", False)
 
 
 @pytest.mark.parametrize(

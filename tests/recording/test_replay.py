@@ -4,7 +4,7 @@ import json
 
 import openai
 import pytest
-from dialogue import ask, assistant, start, system, texts
+from dialogue import ask, assistant, start, system, texts, user
 
 import convlog
 from convlog.cli import main
@@ -115,6 +115,13 @@ def test_rerun_offers_no_tool_that_the_provider_would_run(chat, client, model):
     start(client, "responses", "Hi", conversation="conv_1")
     with pytest.raises(convlog.InvalidInputError, match="would add to that conversation"):
         chat.rerun(chat.version, model.client(), model="large")
+
+
+def test_rerun_takes_hosted_tools_out_of_the_input_too(chat, client, model):
+    added = {"type": "additional_tools", "role": "developer", "tools": [{"type": "mcp", "server_label": "bank"}]}
+    start(client, "responses", [added, user("Pay")])
+    chat.rerun(chat.version, model.client(), model="large")
+    assert model.received[1].json["input"] == [added | {"tools": []}, user("Pay")]
 
 
 def test_rerun_says_why_it_failed(cli, client, model, monkeypatch):

@@ -56,6 +56,17 @@ def test_a_turn_appended_by_hand_that_only_resembles_the_recorded_one_is_kept(ch
     assert texts(chat) == ["q", "You said: q", said, reply]
 
 
+@pytest.mark.parametrize("appended_first", [False, True])
+def test_a_question_appended_again_after_its_answer_is_a_real_repeat(chat, client, model, appended_first):
+    model.say("Sure?", "Done")
+    if appended_first:
+        chat.append(user("yes"))
+    ask(client, "yes")
+    chat.append(user("yes"))
+    ask(client, *chat.window())
+    assert texts(chat) == ["yes", "Sure?", "yes", "Done"]
+
+
 def streaming(chat):
     with chat.recording():
         yield

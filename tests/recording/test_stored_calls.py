@@ -4,19 +4,21 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from dialogue import ask, assistant, start, system, texts, user
+from dialogue import ask, assistant, start, stored, system, texts, user
+from hypothesis import given
+from hypothesis import strategies as st
 
 from convlog import events
+from convlog.domain import bodies
+from convlog.recording import wire
 from convlog.recording.assembly import ChatAssembly
+from convlog.recording.requests import Request
 from convlog.repository import known
+from convlog.repository.history import History
 from lib.model import Raw, Reply
 
 TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks things up. " * 20}}]
 CARD = "4111 1111 1111 1111"
-
-
-def stored(chat):
-    return repr([event.message if hasattr(event, "raw") else event for event in chat.events()])
 
 
 def requests(model):
@@ -46,6 +48,45 @@ def test_a_session_too_large_to_keep_in_mind_still_stores_references(chat, clien
     assert texts(chat) == [message["content"] for message in held]
     assert max(len(event.parts) for event in chat.events() if isinstance(event, events.ModelCalled)) <= 8
     assert [call.request for call in chat.calls()] == requests(model)
+
+
+def test_requests_stay_exact_when_all_but_the_last_one_was_forgotten(chat, client, model, monkeypatch):
+    monkeypatch.setattr(known, "_MAX_WEIGHT", 3000)
+    for turn in range(3):
+        ask(client, f"q{turn}", seed=turn)
+    assert [call.request for call in chat.calls()] == requests(model)
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    """The versions that are read from the store, a list for each query."""
+    queries, read = [], History.read
+
+    def noting(history, ranges):
+        queries.append([version for first, last in ranges for version in range(first, last + 1)])
+        return read(history, ranges)
+
+    monkeypatch.setattr(History, "read", noting)
+    monkeypatch.setattr(History, "upto", lambda history, last: noting(history, [(0, last)]))
+    return queries
+
+
+def test_a_new_process_does_not_search_a_long_history_for_a_new_prompt(chat, open_log, model, rows_read):
+    chat.append([user(f"q{number}") for number in range(2000)])
+    ask(open_log().session("chat").record(model.client()), system("New rules. " * 200), user("q1999"), "next")
+    assert 0 < sum(map(len, rows_read)) < 500
+
+
+def test_with_messages_too_large_to_keep_in_mind_a_call_reads_only_the_last_few(
+    chat, client, model, rows_read, monkeypatch
+):
+    monkeypatch.setattr(known, "_MAX_WEIGHT", 40_000)
+    model.otherwise = lambda request: "ok"
+    for turn in range(20):
+        messages = [system(f"Rule {turn}. " * 300), *chat.window(last=2), f"Question {turn}. " * 300]
+        rows_read.clear()
+        ask(client, *messages)
+    assert 0 < sum(map(len, rows_read)) < 50
 
 
 def test_a_windows_request_does_not_lead_through_the_whole_history(chat, client):
@@ -93,6 +134,26 @@ def test_a_body_of_any_form_comes_back_exactly(chat, client, model, body):
     model.say(Raw(200, {}))
     client.post("/chat/completions", content=body, cast_to=object)
     assert chat.call().request == model.received[0].body == body
+
+
+ITEMS = [user("a"), user("b"), {}, {"convlog.gap": 0}, {"content": [user("a"), user("b")]}, 1]
+lists = st.lists(st.sampled_from(ITEMS), max_size=6)
+
+
+@given(lists, lists, lists, lists, st.sampled_from([",", ", "]))
+def test_a_request_reads_the_same_whatever_was_sent_before(earlier, before, after, elsewhere, comma):
+    objects = [json.dumps(item, separators=(",", ":")).encode() for item in earlier if isinstance(item, dict)]
+    body = json.dumps({"messages": before + earlier + after, "tools": elsewhere}, separators=(comma, ":")).encode()
+    hinted = Request("chat/completions", body, objects)
+    assert (hinted.items, bodies.join(hinted.cut.pieces)) == (Request("chat/completions", body).items, body)
+
+
+def test_resent_messages_are_compared_and_not_parsed_again(chat, client, model, monkeypatch):
+    held, sizes, fields = [user(f"question {number}") for number in range(300)], [], wire.fields
+    ask(client, *held)
+    monkeypatch.setattr(wire, "fields", lambda body: sizes.append(len(body)) or fields(body))
+    ask(client, *held[7:], "next")
+    assert max(sizes) < 500 and chat.call().request == model.received[-1].body
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
