@@ -5,7 +5,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from convlog.assistant import evidence, models, profiles
+from convlog.assistant import evidence, models, profiles, reading
 from convlog.assistant.models import Client, Model
 from convlog.assistant.profiles import Answer, Claim
 from convlog.assistant.waiting import AnySession, Waiter, blocking
@@ -119,13 +119,7 @@ class Memory(Generic[P]):
         now = [found for found in chat.entries(before=entry.version + 1, limit=1) if found.version == entry.version]
         text, known = dialects.read(now[0].message).text if now else "", chat.memory()
         newer = _changed_since(chat, entry)
-        forget = dict.fromkeys(
-            claim.name
-            for claim in answer.forget or ()
-            if claim.name in self._shape.fields
-            and evidence.asks_to_forget(evidence.plain(text), self._forget_words)  # a quote can leave out "don't"
-            and evidence.asks_to_forget(evidence.quoted(claim.quote, text) or "", self._forget_words)
-        )
+        forget = self._asked_to_forget(answer, text)
         changes = {}
         for name, offered in answer.facts.items():
             try:
@@ -147,6 +141,14 @@ class Memory(Generic[P]):
         learned.forgotten = [name for name in learned.forgotten if name not in changes] + gone
         learned.remembered = {name: kept for name, kept in learned.remembered.items() if name not in gone} | changes
 
+    def _asked_to_forget(self, answer: Answer, text: str) -> list[str]:
+        """A quote can leave out a "don't", so the whole message must ask for it too."""
+        if not evidence.asks_to_forget(evidence.plain(text), self._forget_words):
+            return []
+        quotes = [(claim.name, evidence.quoted(claim.quote, text) or "") for claim in answer.forget or ()]
+        asked = {name for name, quote in quotes if evidence.asks_to_forget(quote, self._forget_words)}
+        return [name for name in self._shape.fields if name in asked]
+
     def _checked(self, name: str, offered: Any, text: str, question: str, known: Any) -> Any:
         """The value to store, or None if none was offered. Raises `ValueError` with the reason to reject it."""
         if offered is None:
@@ -166,9 +168,8 @@ class Memory(Generic[P]):
         if not all(evidence.supports(words, question, name, value, known) for words in (quote, message)):
             raise ValueError("the value is not in the user's words")
         if isinstance(value, list) and isinstance(known, list):  # an item goes only if the user brought it up
-            value = [item for item in known if item in value or not evidence.says(quote, item)] + [
-                item for item in value if item not in known
-            ]
+            kept = [item for item in known if item in value or not evidence.says(quote, item)]
+            value = kept + [item for item in value if item not in known]
         encoded = values.to_json(value, "the value")
         if len(encoded) > MAX_FACT_BYTES or MASK.encode() in encoded:
             raise ValueError(f"it is redacted, or longer than {MAX_FACT_BYTES:,} bytes")
@@ -177,7 +178,10 @@ class Memory(Generic[P]):
 
 
 def _changed_since(chat: Session, entry: Entry) -> set[str]:
-    """The facts that were set or forgotten after a message, other than on the strength of it or an earlier one."""
+    """The facts that were set or forgotten after a message, other than on the strength of it or an earlier one.
+
+    The public interface has only the facts that stand, and so would miss one that was set and then forgotten.
+    """
     head = chat._ref.require()
     later: Iterable[Event] = (fact for fact in users.own_facts(head) if fact.version > entry.version)
     if head.state.shares_facts:
@@ -194,26 +198,23 @@ def _changed_since(chat: Session, entry: Entry) -> set[str]:
 
 def _unread(chat: Session, after: int | None) -> list[tuple[_Said, list[_Said]]]:
     """The user's messages to learn from, oldest first, each with the two texts before it."""
-    spoken, wanted, closed = list[_Said](), 0, False
-    for said in _newest_first(chat):
+    spoken, wanted, closed = list[_Said](), list[int](), False
+    for place, said in enumerate(_spoken(chat)):
         spoken.append(said)
-        closed = closed or (said.entry.version <= after if after is not None else wanted > 0 and said.role != "user")
+        if after is None:  # the newest turn ends where the model spoke before it
+            closed |= bool(wanted) and said.role != "user"
+        else:
+            closed |= said.entry.version <= after
         if not closed and said.role == "user":
-            wanted = len(spoken)
-        if closed and len(spoken) >= wanted + 2:
+            wanted.append(place)
+        if closed and (not wanted or place >= wanted[-1] + 2):
             break
-    places = [place for place in reversed(range(wanted)) if spoken[place].role == "user"]
-    return [(spoken[place], spoken[place + 1 : place + 3][::-1]) for place in places]
+    return [(spoken[place], spoken[place + 1 : place + 3][::-1]) for place in reversed(wanted)]
 
 
-def _newest_first(chat: Session) -> Iterator[_Said]:
-    """What the user and the model said. A tool's result is not the user's words, whatever role carries it."""
-    before, limit = None, 8
-    while page := chat.entries(before=before, limit=limit):
-        for entry in reversed(page):
-            reading = dialects.read(entry.message)
-            if reading.role in ("user", "assistant") and reading.text.strip() and not reading.results:
-                yield _Said(entry, reading.role, reading.text)
-        if len(page) < limit:
-            return
-        before, limit = page[0].version, min(limit * 4, 1024)
+def _spoken(chat: Session) -> Iterator[_Said]:
+    """Newest first. A tool's result is not the user's words, whatever role carries it."""
+    for entry in reading.newest_first(chat):
+        said = dialects.read(entry.message)
+        if said.role in ("user", "assistant") and said.text.strip() and not said.results:
+            yield _Said(entry, said.role, said.text)

@@ -1,6 +1,7 @@
 """Asks a model for text, through an `openai` client or through any function."""
 
 import logging
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +16,11 @@ from convlog.errors import Error, InvalidInputError, ModelError
 
 if TYPE_CHECKING:
     import openai
+
+# Some servers leave a model's reasoning in its text, where it may lack its start or be cut off before its end.
+_THOUGHTS = re.compile(r"\A(?:.*?</think>|\s*<think>.*)", re.DOTALL)
+_RESERVED = frozenset({"model", "messages", "stream", "stream_options"})
+_OF_THE_ANSWER = ("max_tokens", "max_completion_tokens", "stop", "response_format", "n", "modalities", "audio")
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -37,7 +43,7 @@ Client: TypeAlias = "openai.OpenAI | openai.AsyncOpenAI | Complete"
 class Model:
     def __init__(self, client: "Client | None", name: str | None, options: Mapping[str, Any] | None) -> None:
         self.client, self._name, self._options = client, name, dict(options or {})
-        if taken := self._options.keys() & {"model", "messages", "stream"}:
+        if taken := self._options.keys() & _RESERVED:
             raise InvalidInputError(f"options cannot set {min(taken)!r}")
         if client is not None and not callable(client):
             if not hasattr(client, "chat"):
@@ -50,10 +56,14 @@ class Model:
         return self if client is None else Model(client, self._name, self._options)
 
     def otherwise(self, other: "Model") -> "Model":
-        """With another's client, name and options wherever it has none."""
+        """With another's client, name and options wherever it has none.
+
+        Options that shape that one's answers stay behind, since they would cut a summary or a list of facts short.
+        """
         if self.client is not None:
             return self
-        return Model(other.client, self._name or other._name, other._options | self._options)
+        shared = {name: value for name, value in other._options.items() if name not in _OF_THE_ANSWER}
+        return Model(other.client, self._name or other._name, shared | self._options)
 
     async def complete(self, waiter: Waiter, request: Request) -> str:
         """A side call: it is on record, and leaves the transcript alone."""
@@ -64,9 +74,9 @@ class Model:
             else:
                 shape = {"response_format": request.response_format} if request.schema else {}
                 text = (await self.create(waiter, request.messages, **shape)).choices[0].message.content
-        if not isinstance(text, str) or not text.strip():
+        if not isinstance(text, str) or not (answer := _THOUGHTS.sub("", text).strip()):
             raise failed(waiter, what, "the model gave no text")
-        return values.mend(text).strip()
+        return values.mend(answer)
 
     async def create(self, waiter: Waiter, messages: list[Message], **more: Any) -> Any:
         """One recorded chat completion."""

@@ -76,7 +76,9 @@ class Shape:
         """The facts stay on one line of JSON, so none can pass for the text around it."""
         known, missing = {name: facts[name] for name in self.fields if name in facts}, self.missing(facts)
         parts = [_KNOWN + _line(known)] if known else []
-        return "\n\n".join(parts + [_MISSING + "\n".join(map(self._described, missing))] * bool(missing))
+        if missing:
+            parts.append(_MISSING + "\n".join(map(self._described, missing)))
+        return "\n\n".join(parts)
 
     def converted(self, name: str, value: Any) -> Any:
         """A value as its field's type would store it. Raises `msgspec.ValidationError`."""
@@ -89,7 +91,7 @@ class Shape:
         context = f"Already known: {_line(known)}\n" if known else ""
         context += f"Said just before, and not to be quoted: {_line(earlier)}\n" if earlier else ""
         asked = _ASKED.format(fields="\n".join(map(self._described, self.fields)), context=context, said=said)
-        rules = {"role": "system", "content": _EXTRACT + _FORGET * forgets}
+        rules = {"role": "system", "content": _EXTRACT + _FORGET if forgets else _EXTRACT}
         return Request("memory", [rules, *_examples(), {"role": "user", "content": asked}], self._schema(forgets))
 
     def _described(self, name: str) -> str:
@@ -109,7 +111,6 @@ class Shape:
 
 def answer(text: str) -> Answer:
     """Models that are not held to a schema wrap their JSON in prose or a code fence. Raises `msgspec.DecodeError`."""
-    text = text.rpartition("</think>")[2]
     return msgspec.json.decode(text[max(text.find("{"), 0) : text.rfind("}") + 1], type=Answer)
 
 

@@ -3,23 +3,25 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import dropwhile, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
 
-from convlog.assistant import models
+from convlog.assistant import models, reading
 from convlog.assistant.models import Client, Model, Request
 from convlog.assistant.waiting import AnySession, Waiter, blocking
 from convlog.domain import dialects, values
 from convlog.domain.dialects import Message
-from convlog.domain.events import MessageAppended, Reduced
+from convlog.domain.events import Redacted
 from convlog.domain.tokens import estimate_tokens
 from convlog.errors import ConflictError, InvalidInputError, ModelError
-from convlog.repository import transcripts
+from convlog.past import Entry
 from convlog.session import Session
 
 ACTOR = "summary"
 LEAST_TOKENS = 200
+_LONGEST_TOKEN = 16  # characters
 _RULES = (
     "Summarise this conversation for an assistant that will continue it without the original, in its language and in "
     "at most {words} words. Keep names, numbers, decisions, tool results and open questions, and carry over what still "
@@ -37,8 +39,8 @@ class Summarised(msgspec.Struct):
 
 class _Backlog(NamedTuple):
     summary: str | None
-    messages: list[MessageAppended]  # to be summarised, oldest first
-    epoch: int
+    entries: list[Entry]  # to be summarised, oldest first
+    version: int  # of the session, when they were read
 
 
 class Summaries:
@@ -83,14 +85,15 @@ class Summaries:
     async def _reduce(self, waiter: Waiter, model: Model, reserved: int) -> Summarised:
         """`reserved` tokens of the budget are for what is sent beside the window."""
         done = Summarised()
-        summary, messages, epoch = await waiter.log(partial(self._backlog, reserved=reserved))
+        summary, entries, version = await waiter.log(partial(self._backlog, reserved=reserved))
         try:
-            for through, text in self._pieces(messages):
+            for through, text in self._pieces(entries):
                 earlier = f"Earlier summary:\n{summary}\n\n" if summary else ""
                 rules = {"role": "system", "content": _RULES.format(words=min(self.tokens // 10, 600))}
                 request = Request("summary", [rules, {"role": "user", "content": f"{earlier}Conversation:\n{text}"}])
                 summary = self._clipped(await model.complete(waiter, request), self.tokens // 4)
-                done = Summarised(await waiter.log(partial(_store, through, summary, epoch)), summary)
+                stored = await waiter.log(partial(_store, through=through, summary=summary, read_at=version))
+                version, done = done.version or version, Summarised(stored, summary)  # no need to look that far again
         except ModelError as error:
             done.error = models.noted(error, "summary")
         except ConflictError as error:
@@ -98,37 +101,39 @@ class Summaries:
         return done
 
     def _backlog(self, chat: Session, reserved: int) -> _Backlog:
-        head = chat._ref.current()
-        if head is None or sum(map(self.counter, chat.window())) + reserved <= self.tokens:
+        if sum(map(self.counter, chat.window())) + reserved <= self.tokens:
             return _Backlog(None, [], 0)
-        state = head.state
-        newest = list(transcripts.newest_first(head, state.last, max((state.through, *state.instructions)), 64))
-        reduced = head.history.event(state.summary) if state.summary else None
-        summary = reduced.summary if isinstance(reduced, Reduced) else None
-        return _Backlog(summary, newest[self._kept(newest) :][::-1], head.stream.epoch)
+        now = chat.at(version := chat.version)
+        reduced, instructions = reading.summary_in_force(now), now.window(last=0)
+        summary, through = (reduced.summary, reduced.through) if reduced else (None, 0)
+        newest = list(takewhile(lambda entry: entry.version > through, reading.newest_first(now)))
+        entries = list(dropwhile(lambda entry: entry.message in instructions, reversed(newest)))
+        return _Backlog(summary, entries[: len(entries) - self._kept(entries)], version)
 
-    def _kept(self, newest: list[MessageAppended]) -> int:
+    def _kept(self, entries: list[Entry]) -> int:
         """How many messages stay: whole turns if any fit, and never a tool's result without its call."""
-        spent, turns, steps = 0, 0, 0
-        for count, event in enumerate(newest, 1):
-            spent, reading = spent + self.counter(event.message), event.reading
-            if spent > self._keep and steps:
+        spent = whole_turns = whole_steps = 0
+        for count, entry in enumerate(reversed(entries), 1):
+            spent += self.counter(entry.message)
+            if spent > self._keep and whole_steps:
                 break
-            if not reading.results:
-                steps, turns = count, count if reading.role == "user" else turns
-        return turns or steps or len(newest)
+            if not (said := dialects.read(entry.message)).results:
+                whole_steps = count
+                if said.role == "user":
+                    whole_turns = count
+        return whole_turns or whole_steps or len(entries)
 
-    def _pieces(self, messages: list[MessageAppended]) -> Iterator[tuple[int, str]]:
+    def _pieces(self, entries: list[Entry]) -> Iterator[tuple[int, str]]:
         """The messages as text, at most a budget at a time, with the last version of each piece."""
         lines, spent, through = list[str](), 0, 0
-        for event in messages:
-            line = self._clipped(_line(event.reading), self.tokens)
+        for entry in entries:
+            line = self._clipped(_line(dialects.read(entry.message)), self.tokens)
             cost = self._cost(line)
             if lines and spent + cost > self.tokens:
                 yield through, "\n".join(filter(None, lines))
                 lines, spent = [], 0
             lines.append(line)
-            spent, through = spent + cost, event.version
+            spent, through = spent + cost, entry.version
         if lines:
             yield through, "\n".join(filter(None, lines))
 
@@ -138,19 +143,20 @@ class Summaries:
     def _clipped(self, text: str, tokens: int) -> str:
         if self._cost(text) <= tokens:
             return text
-        ends = range(min(len(text), tokens * 16))
-        return text[: max(bisect_right(ends, tokens, key=lambda end: self._cost(text[:end] + "…")) - 1, 0)] + "…"
+        ends = range(min(len(text), tokens * _LONGEST_TOKEN))
+        fitting = bisect_right(ends, tokens, key=lambda end: self._cost(text[:end] + "…"))
+        return text[: max(fitting - 1, 0)] + "…"
 
 
-def _line(reading: dialects.Reading) -> str:
+def _line(said: dialects.Reading) -> str:
     """Later lines are indented, so that no text can pass for another speaker."""
-    parts = [f"{reading.role}: {reading.text}"] if reading.text and not reading.results else []
-    parts += [f"{reading.role} called {call.name}: {call.arguments}" for call in reading.calls]
-    parts += [f"tool result: {result.output}" for result in reading.results]
+    parts = [f"{said.role}: {said.text}"] if said.text and not said.results else []
+    parts += [f"{said.role} called {call.name}: {call.arguments}" for call in said.calls]
+    parts += [f"tool result: {result.output}" for result in said.results]
     return "\n".join("\n  ".join(part.splitlines()) for part in parts)
 
 
-def _store(through: int, summary: str, epoch: int, chat: Session) -> int:
-    if chat._ref.require().stream.epoch != epoch:
+def _store(chat: Session, through: int, summary: str, read_at: int) -> int:
+    if any(isinstance(event, Redacted) for event in chat.events(after=read_at)):
         raise ConflictError(f"session {chat.id!r} was redacted while it was summarised, so the summary was not stored")
     return chat.reduce(through, summary, actor=ACTOR)

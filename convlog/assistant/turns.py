@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 OnText = Callable[[str], object]
 
-_ADVICE = "; the conversation is stored, and can go on"
+_WHAT, _ADVICE = "the model call", "; the conversation is stored, and can go on"
 
 
 class Turn(msgspec.Struct, frozen=True):
@@ -34,7 +34,8 @@ class Assistant:
     """Runs turns through Chat Completions, with no tools. It keeps nothing about a session, so one serves them all.
 
     `memory` is a profile's Struct, or a `Memory`. `summaries=False` drops older messages from the window instead.
-    Both use this client and model unless they were given their own. `options` go into every request.
+    Both use this client and model unless they were given their own. `options` go into every request, though side calls
+    do without those that shape the answer, such as `max_tokens`.
     """
 
     def __init__(
@@ -70,7 +71,10 @@ class Assistant:
     async def _turn(self, waiter: Waiter, message: str | Message | None, on_text: OnText | None) -> Turn:
         messages, reserved = await waiter.log(lambda chat: self._prepare(chat, message))
         with waiter.chat.recording(resent=True) as recording:
-            text = await self._answer(waiter, messages, on_text, recording.calls)
+            if on_text is None:
+                text = await self._answer(waiter, messages)
+            else:
+                text = await self._stream(waiter, messages, on_text, recording.calls)
         learned, summarised = Learned(), Summarised()
         if self.memory:
             learned = await self.memory._learn(waiter, self.memory._model.otherwise(self._model), None)
@@ -85,13 +89,7 @@ class Assistant:
         lead, count = [{"role": "system", "content": told}] if told else [], self._budget.counter
         reserved, tokens = sum(map(count, lead)), self._budget.tokens
         if message is not None:
-            if isinstance(message, str) and not message.strip():
-                raise InvalidInputError(f"session {chat.id!r}: the message is empty")
-            asked = values.checked(
-                {"role": "user", "content": message} if isinstance(message, str) else message, "message"
-            )
-            if not dialects.is_message(asked):
-                raise InvalidInputError('message must be a string, or a dict with a "role"')
+            asked = _question(chat, message)
             if (needed := reserved + sum(map(count, [*chat.window(last=0), asked]))) > tokens:
                 raise InvalidInputError(
                     f"session {chat.id!r}: the message and the instructions need {needed} tokens, and the budget is "
@@ -103,17 +101,19 @@ class Assistant:
             raise InvalidInputError(f"session {chat.id!r} has nothing to answer; pass a message")
         return lead + window, reserved
 
-    async def _answer(self, waiter: Waiter, messages: list[Message], on_text: OnText | None, calls: list[int]) -> str:
-        if on_text is None:
-            with models.blamed(waiter, "the model call", _ADVICE):
-                reply = (await self._model.create(waiter, messages)).choices[0].message
-            return reply.content or reply.refusal or ""
-        with models.blamed(waiter, "the model call", _ADVICE):
+    async def _answer(self, waiter: Waiter, messages: list[Message]) -> str:
+        with models.blamed(waiter, _WHAT, _ADVICE):
+            reply = (await self._model.create(waiter, messages)).choices[0].message
+        return reply.content or reply.refusal or ""
+
+    async def _stream(self, waiter: Waiter, messages: list[Message], on_text: OnText, calls: list[int]) -> str:
+        """A failure of `on_text` is the caller's own, and is raised as it is."""
+        with models.blamed(waiter, _WHAT, _ADVICE):
             stream = await self._model.create(waiter, messages, stream=True, stream_options={"include_usage": True})
         pieces, finished = [], False
         try:
             while True:
-                with models.blamed(waiter, "the model call", _ADVICE):
+                with models.blamed(waiter, _WHAT, _ADVICE):
                     chunk = await waiter.next(stream)
                 if chunk is None:
                     break
@@ -125,5 +125,16 @@ class Assistant:
         finally:
             await waiter.call(stream.close)
         if not finished and (error := await waiter.log(lambda chat: chat.call(calls[-1]).error)):
-            raise models.failed(waiter, "the model call", error, _ADVICE)
+            raise models.failed(waiter, _WHAT, error, _ADVICE)
         return "".join(pieces)
+
+
+def _question(chat: Session, message: str | Message) -> Message:
+    if isinstance(message, str):
+        if not message.strip():
+            raise InvalidInputError(f"session {chat.id!r}: the message is empty")
+        message = {"role": "user", "content": message}
+    asked: Message = values.checked(message, "message")
+    if not dialects.is_message(asked):
+        raise InvalidInputError('message must be a string, or a dict with a "role"')
+    return asked

@@ -15,15 +15,15 @@ from lib.cluster import free_port
 
 TURN = """
 import sys, msgspec, openai, convlog
-from convlog.assistant import Assistant
+from convlog.assistant import Assistant, Memory
 
 class Profile(msgspec.Struct):
     name: str
     age: int
 
 url, base_url, session, user, said = sys.argv[1:]
-options = {"temperature": 0, "max_tokens": 80, "extra_body": {"cache_prompt": False}}
-helper = Assistant(openai.OpenAI(base_url=base_url, api_key="none"), model="smol", memory=Profile, options=options)
+client, memory = openai.OpenAI(base_url=base_url, api_key="none"), Memory(Profile, options={"max_tokens": 80})
+helper = Assistant(client, model="smol", memory=memory, options={"temperature": 0, "max_tokens": 8})
 with convlog.open(url) as log:
     helper.turn(log.session(session, user=user), said, on_text=len)
 """

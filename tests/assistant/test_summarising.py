@@ -54,6 +54,23 @@ def test_a_summary_that_runs_on_is_cut_so_that_the_window_fits(chat):
     assert size(chat.window()) <= 400
 
 
+@pytest.mark.parametrize("text", ["<think>Hm.</think>\nThey talked.", "Hm.</think> They talked.", "<think>Hm, so"])
+def test_a_models_reasoning_is_no_part_of_its_summary(chat, text):
+    chat.append(turns(7))
+    done = Summaries(writer([], text), tokens=400).reduce(chat)
+    assert (done.summary, bool(done.error)) == (("They talked.", False) if "talked" in text else (None, True))
+
+
+def test_a_summary_builds_on_the_one_that_an_undo_brought_back(chat):
+    chat.reduce(chat.append(RULES, *turns(1)), "The first.")
+    chat.reduce(chat.append(turns(1, 1)), "The undone.")
+    chat.undo()
+    chat.append(turns(70, 2))
+    asked = []
+    Summaries(writer(asked), tokens=400).reduce(chat)
+    assert asked[0].startswith("Earlier summary:\nThe first.\n\nConversation:\nuser: user 1 ")
+
+
 def test_a_tools_result_stays_with_its_call(chat):
     call = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "look", "arguments": "{}"}}]}
     result = {"role": "tool", "tool_call_id": "1", "content": "found " * 100}

@@ -105,3 +105,10 @@ def test_a_message_that_cannot_be_sent_is_refused_before_anything_is_written(cha
     with pytest.raises(convlog.InvalidInputError):
         Assistant(model.client(), model="m", tokens=300).turn(chat, message)
     assert (chat.exists, model.received) == (False, [])
+
+
+def test_a_limit_on_the_answer_does_not_cut_a_side_call_short(chat, model):
+    options = {"max_tokens": 5, "stop": ["\n"], "temperature": 0}
+    Assistant(model.client(), model="m", memory=Profile, options=options).turn(chat, "Hi")
+    answer, extraction = (request.json.keys() & options for request in model.received)
+    assert (answer, extraction) == (options.keys(), {"temperature"})
