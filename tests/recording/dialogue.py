@@ -1,3 +1,5 @@
+from msgspec.structs import replace
+
 import convlog
 
 
@@ -52,4 +54,5 @@ def kinds(chat):
 
 
 def stored(chat):
-    return repr([event.message if hasattr(event, "raw") else event for event in chat.events()])
+    """All that its events hold, but for times, whose digits could pass for a secret's."""
+    return repr([event.message if hasattr(event, "raw") else replace(event, micros=0) for event in chat.events()])
