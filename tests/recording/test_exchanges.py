@@ -17,6 +17,7 @@ from lib.model import Raw
 
 FILES = sorted(Path(os.environ.get("CONVLOG_CORPUS", os.devnull), "exchanges").glob("*/*.json"))
 every_file = pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+pytestmark = pytest.mark.parametrize("url", ["sqlite"], indirect=True)  # a store sees only bytes, whoever sent them
 
 
 def send(client, exchange):
@@ -84,13 +85,11 @@ def test_each_exchange_is_recorded_exactly_and_plays_back(file, chat, client, mo
 
 
 @every_file
-def test_each_real_conversation_lands_once_with_no_retraction(file, sqlite_url, model):
-    with convlog.open(sqlite_url) as log:
-        chat = log.session()
-        for exchange in json.loads(file.read_text("utf-8")):
-            model.say(answer(exchange))
-            send(chat.record(model.client()), exchange)
-        calls = [call for call in chat.calls() if call.api != wire.COMPACT]
-        expected = reduce(or_, (counted(call.sent + call.replies) for call in calls))
-        assert counted(chat.messages()) == expected
-        assert "retracted" not in {event.kind for event in chat.events()}
+def test_each_real_conversation_lands_once_with_no_retraction(file, chat, client, model):
+    for exchange in json.loads(file.read_text("utf-8")):
+        model.say(answer(exchange))
+        send(client, exchange)
+    calls = [call for call in chat.calls() if call.api != wire.COMPACT]
+    expected = reduce(or_, (counted(call.sent + call.replies) for call in calls))
+    assert counted(chat.messages()) == expected
+    assert "retracted" not in {event.kind for event in chat.events()}
