@@ -7,9 +7,12 @@ from convlog.errors import ErasedError, TamperedError
 from convlog.repository.vault import Vault
 from convlog.sealing import keys
 from convlog.sealing.keys import Key
-from convlog.sealing.streams import ERASED, SESSION, Stream
+from convlog.sealing.streams import ADMIN, ERASED, SESSION, Stream
 from convlog.stores.contract import as_json
 from convlog.stores.records import NewStream, Snapshot, StreamRow
+
+# An erased tenant's record loses its name. If it is used again, a job that covers every tenant learns it from a stream.
+_AND_TENANT = b"\xff"  # which UTF-8 never holds
 
 
 class Tenant:
@@ -23,7 +26,8 @@ class Tenant:
         """A stream that exists once its first write lands."""
         id, secret, hashed = id or keys.new_id(), keys.new_secret(), self.key.hash(type, name.encode())
         parent_id, root = (parent.id, parent.root) if parent else (0, id)
-        sealed = self.key.seal(secret + name.encode(), self._place(id, type, hashed, parent_id, base, root))
+        names = name.encode() + (b"" if type == ADMIN else _AND_TENANT + self.name.encode())
+        sealed = self.key.seal(secret + names, self._place(id, type, hashed, parent_id, base, root))
         stream = Stream(self.id, id, type, name, Key(secret), root, 0, parent, base)
         return stream, NewStream(type, hashed, sealed, parent_id, root)
 
@@ -71,8 +75,9 @@ class Tenant:
         if plain is None:
             cause = f"the record that leads from a name to stream {row.id} was changed"
             raise TamperedError(cause, self._session_in(row.name, row.sealed))
-        name, key = plain[keys.KEY_BYTES :].decode(), Key(plain[: keys.KEY_BYTES])
-        return Stream(self.id, row.id, row.type, name, key, row.root, row.tip.epoch, parent, row.base)
+        key, (name, _, tenant) = Key(plain[: keys.KEY_BYTES]), plain[keys.KEY_BYTES :].partition(_AND_TENANT)
+        self.name = tenant.decode() or self.name
+        return Stream(self.id, row.id, row.type, name.decode(), key, row.root, row.tip.epoch, parent, row.base)
 
     def erased(self, row: StreamRow, parent: Stream | None = None) -> Stream:
         """What is left of an erased stream is sealed under the tenant's key."""
@@ -90,7 +95,7 @@ class Tenant:
 
     def _session_in(self, hashed: bytes, sealed: bytes) -> str | None:
         """The session that a damaged record was made for, if a keyed hash in the store bears its name out."""
-        name = self.key.peek(sealed)[keys.KEY_BYTES :]
+        name = self.key.peek(sealed)[keys.KEY_BYTES :].partition(_AND_TENANT)[0]
         proof = self.key.hash(SESSION, name)
         return name.decode() if proof == hashed or self.store.find(self.id, proof, "") else None
 

@@ -234,7 +234,7 @@ class StoredTable(Versions):
         batch.redone[stream.id] = redaction.position
 
     def _reader_for(self, tenant: Tenant) -> feed.Reader:
-        if self._reader is None or self._reader.tenant.id != tenant.id:
+        if self._reader is None or self._reader.tenant is not tenant:
             self._reader = feed.Reader(tenant, None if self.table.kinds is None else {*self.table.kinds, Redacted.kind})
         return self._reader
 

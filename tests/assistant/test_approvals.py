@@ -162,7 +162,7 @@ def test_redaction_masks_tools_and_approvals_and_voids_one_whose_arguments_it_ch
     log.redact(card, user="alice")
     assert card not in repr([row["detail"] for row in chat.view("audit")])
     assert not any(spend(chat, arguments=given) for given in ({"card": int(card)}, chat.approval("r1").arguments))
-    assert chat.start_tool("refund", REFUND, approval=f"{card}-2")
+    assert chat.start_tool("refund", REFUND, approval=chat.approvals()[1].id)
     assert log.verify().ok
 
 

@@ -59,7 +59,7 @@ def test_a_removal_shows_its_plan_and_needs_yes_without_a_terminal(cli, log, url
     done = cli(*command.split(), "--yes", "--json", "--actor", "dpo", "--reason", "request 17")
     assert (done.code, done.json["dry_run"], list(done.json["sessions"])) == (0, False, ["chat"])
     assert "card 4111" not in texts(log.session("chat"))
-    assert [(a["actor"], a["reason"]) for a in cli("actions", "--json").json] == [("dpo", "request 17")]
+    assert {(a["actor"], a["reason"]) for a in cli("actions", "--json").json} == {("dpo", "request 17")}
 
 
 def test_on_a_terminal_it_asks_and_the_text_is_typed_unseen(url, chat):

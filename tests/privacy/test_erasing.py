@@ -4,7 +4,7 @@ import pytest
 from residue import recoverable, traces
 
 import convlog
-from support.intruder import contents
+from support.intruder import contents, intrude, sqlite_path
 from support.samples import read_everything, say, texts, use_everything
 from support.workers import FORK, Child
 
@@ -93,6 +93,17 @@ def test_erased_tenants_are_still_found_by_name_and_by_jobs_that_cover_every_ten
         tenant = open_log(tenant=name, key=key)
         assert [action.action for action in tenant.actions()] == ["erase", "change-key"]
         assert tenant.session("chat").append(say("anew")) == 1 and tenant.verify().ok
+
+
+def test_a_tenant_that_is_used_again_after_its_erasure_is_stored_under_its_name(log, open_log, url):
+    acme, follower = log.for_tenant("acme"), open_log()
+    acme.session("chat").append(say("hello"))
+    acme.erase(tenant="acme")
+    acme.session("chat").append(say("anew"))
+    follower.catch_up("audit", all_tenants=True)
+    with intrude(url) as intruder:
+        table = "view_audit" if sqlite_path(url) else "convlog_views.audit"
+        assert intruder.sql(f"SELECT DISTINCT tenant FROM {table}") == [("acme",)]
 
 
 def test_an_erased_tenants_tokens_are_revoked(log):
