@@ -143,10 +143,10 @@ class _Check:
             self.page(page := again)
 
     def page(self, page: list[StreamRow]) -> None:
-        streams: dict[int, Stream] = {}
+        streams, opened = dict[int, Stream](), dict[int, Stream]()
         for row in page:
             with _noted(self.report):
-                streams[row.id] = self.tenant.with_ancestors(row)
+                streams[row.id] = self.tenant.with_ancestors(row, opened)
         self.snapshots(streams, page[-1].id)
         page = [row for row in page if row.id in streams]
         owners = self.store.streams("streams", tenant=self.tenant.id, ids=as_json({row.owner for row in page}))

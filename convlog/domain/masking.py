@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -38,11 +39,16 @@ _BEYOND_CHANCE = 8  # bytes. A shorter text turns up by accident in an image, or
 
 class Masker:
     def __init__(self, text: str) -> None:
-        self.text = text
-        self._spelled = re.compile(_spellings(text))
-        self._bytes = text.encode()
+        self.text, self._bytes = text, text.encode()
+
+    @cached_property
+    def _spelled(self) -> re.Pattern[str]:
+        return re.compile(_spellings(self.text))
+
+    @cached_property
+    def _unmasked(self) -> re.Pattern[str]:
         spared = [re.escape(MASK)] + ([rf"(?<=;base64,){_DIGIT}{{64,}}+"] if len(self._bytes) < _BEYOND_CHANCE else [])
-        self._unmasked = re.compile(f"(?P<spared>{'|'.join(spared)})|{self._spelled.pattern}")
+        return re.compile(f"(?P<spared>{'|'.join(spared)})|{self._spelled.pattern}")
 
     def finds(self, string: str) -> bool:
         return bool(self._spelled.search(string)) if "\\" in string else self.text in string

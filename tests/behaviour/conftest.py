@@ -29,11 +29,6 @@ def open_log(shared_url, tenant):
 
 
 @pytest.fixture
-def chat(log):
-    return log.session("chat", user="alice")
-
-
-@pytest.fixture
 def clock(monkeypatch):
     """The writers' clock. It stands still until a test sets `clock.now`."""
     clock = SimpleNamespace(now=None)

@@ -4,14 +4,8 @@ import json
 import pytest
 
 from convlog.domain.masking import Masker
-from lib.model import Model, Raw, Reply
+from lib.model import Raw, Reply
 from support.samples import say
-
-
-@pytest.fixture
-def model():
-    with Model() as started:
-        yield started
 
 
 def ask(model, chat, *context, text="hello", **more):

@@ -124,7 +124,7 @@ def test_a_redacted_event_is_masked_and_tied_to_its_redaction(log, asked):
     assert 1 in check(data).sessions[0].redacted
     assert disclosed(data)[1]["message"] == say("card [redacted] pin [redacted]")
     assert b"4111-1111" not in all_text(data) and b"<mark>redacted</mark>" in data
-    assert (b"no longer exact" in data) == ("last" not in asked)
+    assert (b"with a redaction or a credential masked" in data) == ("last" not in asked)
     if asked != {"session": "chat"}:
         assert refused(signed([record for record in records(data) if "previous" not in record]))
 

@@ -128,7 +128,7 @@ class Page:
             masked = ", ".join(f"v{version}" for version in event.digests)
             content += _fields({"masks": masked or "events that this session inherited"})
         if body:
-            label = "The exact body" if body.exact else "The body, no longer exact since a redaction"
+            label = "The exact body" if body.exact else "The body, with a redaction or a credential masked"
             content += _folded(label, body.content.decode(errors="backslashreplace"))
         elif isinstance(event, Recorded):
             content += (
