@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,7 +13,7 @@ from convlog.domain import commands, dialects, values
 from convlog.domain.dialects import Message
 from convlog.domain.events import MessageAppended
 from convlog.domain.masking import MASK
-from convlog.errors import InvalidInputError
+from convlog.errors import ConflictError, InvalidInputError
 
 MAX_MESSAGES = 100_000
 MAX_BRANCHES = 5_000
@@ -36,6 +36,19 @@ class SourceMessage(msgspec.Struct):
     meta: Mapping[str, Any] | None = None
     id: str | None = None
     parent: str | None = None
+
+
+class Outcome(msgspec.Struct):
+    """What came of importing one conversation."""
+
+    session: str
+    status: Literal["added", "extended", "unchanged", "erased", "refused"] = "unchanged"
+    messages: int = 0  # how many were new
+    forks: int = 0
+    switched: bool = False  # the session now follows another branch, as its source does
+    erased_forks: int = 0  # branches that were left out, since they were erased
+    changed: int = 0  # messages that the source has changed since they were imported; the stored ones stand
+    cause: str | None = None  # why it was refused
 
 
 class Conversation:
@@ -79,6 +92,13 @@ class Conversation:
             title, fields = self.label.title if self.label else None, self.fields.data if self.fields else {}
             self.digest = content.digest(user, title, fields)
 
+    def last_seen(self) -> list[int]:
+        """The indexes of the messages in a tree's main branch."""
+        path = [START]
+        while children := self.children.get(path[-1]):
+            path.append(children[0])
+        return path[1:]
+
     def _add(self, source: SourceMessage, content: "Content | None") -> None:
         what = f"messages[{len(self.drafts)}]"
         raw, message = _encoded(source.message, what)
@@ -116,9 +136,19 @@ def derived_id(fingerprint: Callable[[bytes], str], digest: bytes, number: int =
     return DERIVED_PREFIX + fingerprint(digest)[:20] + (f"-{number}" if number > 1 else "")
 
 
-def branch_id(session: str, first_message: str) -> str:
-    suffix = "~" + hashlib.sha256(f"{session}\0{first_message}".encode()).hexdigest()[:12]
+def branch_id(session: str, message_id: str) -> str:
+    suffix = "~" + hashlib.sha256(f"{session}\0{message_id}".encode()).hexdigest()[:12]
     return session[: values.MAX_NAME_LENGTH - len(suffix)] + suffix
+
+
+def source_id(event: MessageAppended) -> str | None:
+    id = (event.meta or {}).get(SOURCE_ID)
+    return id if isinstance(id, str) else None
+
+
+def differs(session: str, index: int) -> ConflictError:
+    advice = "give the conversation another id, or import it into another tenant"
+    return ConflictError(f"session {session!r} exists, and differs from messages[{index}] on; {advice}")
 
 
 def could_be_masked(masked: str, text: str) -> bool:

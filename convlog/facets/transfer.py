@@ -7,7 +7,7 @@ from convlog import plugins, stores
 from convlog.compliance import targets
 from convlog.compliance.exports import subjects
 from convlog.domain import values
-from convlog.domain.conversations import Conversation
+from convlog.domain.conversations import Conversation, Outcome
 from convlog.errors import InvalidInputError, WrongKeyError
 from convlog.facets import Facet
 from convlog.plugins import Tabulator
@@ -15,7 +15,6 @@ from convlog.projection import Row, Table
 from convlog.repository import admin, copying, imports
 from convlog.repository.copying import Copied
 from convlog.repository.handles import SessionRef
-from convlog.repository.merging import Outcome
 from convlog.runner.progress import Counter, Progress
 from convlog.sealing.keys import parse_key
 

@@ -6,7 +6,7 @@ import convlog
 from convlog.formats.exporting import Exported, export_file
 from convlog.formats.importing import Imported, Importer
 from convlog.formats.records import BadRecord
-from convlog.formats.sources import Source
+from convlog.formats.sources import Source, check_source
 
 __all__ = ["BadRecord", "Exported", "Imported", "export_file", "import_files"]
 
@@ -24,6 +24,8 @@ def import_files(
     `user` is for the conversations that name none. `progress` is told each number of bytes read.
     """
     importer = Importer(lambda: log, format, user, dry_run)
+    for source in sources:
+        check_source(source)
     for source in sources:
         importer.add(source, progress)
     return importer.report

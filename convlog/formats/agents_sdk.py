@@ -41,7 +41,7 @@ def is_database(path: Path) -> bool:
     return path.stat().st_size > 1
 
 
-def sessions(path: Path) -> Iterator[tuple[str, int, Callable[[], Found]]]:
+def sessions(path: Path) -> Iterator[tuple[str, int, Callable[[], tuple[str, Found]]]]:
     """Each session's place, its size, and a function that reads it, all from one state of the database."""
     with closing(_connect(path)) as database:
         database.execute("BEGIN")
@@ -60,7 +60,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={frozen:d}", uri=True)
 
 
-def _read(database: sqlite3.Connection, table: str, id: object, count: int, size: int) -> Found:
+def _read(database: sqlite3.Connection, table: str, id: object, count: int, size: int) -> tuple[str, Found]:
     if size > framing.MAX_RECORD_BYTES:
         raise ValueError(framing.too_large())
     if count > MAX_MESSAGES:
@@ -73,15 +73,16 @@ def _read(database: sqlite3.Connection, table: str, id: object, count: int, size
             raise ValueError(f"row {row}: {error}") from None
     steps = database.execute(_BRANCHES, [id]).fetchall() if database.execute(_HAS_BRANCHES, [table]).fetchall() else []
     if all(branch == "main" for branch, _ in steps):
-        return Found(list(items.values()), as_text(id))
-    return _branched(as_text(id), items, steps)
+        return FORMAT, Found(list(items.values()), as_text(id))
+    return FORMAT, _branched(as_text(id), items, steps)
 
 
 def _branched(id: str, items: dict[int, SourceMessage], steps: list[tuple[str, int]]) -> Found:
     """`AdvancedSQLiteSession` lists each branch's rows in full, the shared ones included."""
     nodes: dict[tuple[str | None, int], SourceMessage] = {}
     ends: dict[str, str | None] = {}
-    for branch, row in [*steps, *(("", row) for row in sorted(items.keys() - {row for _, row in steps}))]:
+    unlisted = sorted(items.keys() - {row for _, row in steps})
+    for branch, row in steps + [("", row) for row in unlisted]:
         if item := items.get(row):
             node = SourceMessage(item.message, item.time, None, f"{row}:{branch}", ends.get(branch))
             ends[branch] = nodes.setdefault((node.parent, row), node).id

@@ -1,6 +1,7 @@
 """Cuts JSON, or JSON Lines, into records without holding the file, and parses each record on its own.
 
 So a record that is broken or too large costs only itself, and is refused before anything is built from it.
+A streaming parser such as ijson can do neither: it stops at the first fault, and builds a value of any size.
 """
 
 import codecs
@@ -45,8 +46,8 @@ def records(file: IO[bytes], head: bytes) -> Iterator[Record]:
     for number in count(1):
         if not piece:
             break
-        if not by_line and (start := piece.strip()).startswith((b"{", b"[")):  # the first such line shows the layout
-            if start.startswith(b"[") or (piece.endswith(b"\n") and start.endswith((b"{", b"[", b",", b":"))):
+        if not by_line and piece.lstrip().startswith((b"{", b"[")):  # the first such line shows the layout
+            if _opens_list_or_goes_on(piece):
                 yield from _Brackets(number).records(file, piece)
                 return
             by_line = True
@@ -64,6 +65,11 @@ def records(file: IO[bytes], head: bytes) -> Iterator[Record]:
 
 def first_line(file: IO[bytes]) -> bytes:
     return file.readline(_CHUNK)
+
+
+def _opens_list_or_goes_on(line: bytes) -> bool:
+    unfinished = line.endswith(b"\n") and line.rstrip().endswith((b"{", b"[", b",", b":"))
+    return unfinished or line.lstrip().startswith(b"[")
 
 
 class _Gathered:
@@ -171,7 +177,23 @@ def parse(data: bytes | bytearray, line: int = 0) -> Any:
     except UnicodeDecodeError as error:
         raise ValueError(f"byte {error.start + 1} is not UTF-8; save the file as UTF-8") from None
     except json.JSONDecodeError as error:
-        where = f"line {line + error.lineno - 1}, column {error.colno}" if line else f"column {error.pos + 1}"
-        raise ValueError(f"bad JSON at {where} ({error.msg.removesuffix(' at')})") from None
+        raise ValueError(_bad_json(error, line)) from None
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
+
+
+def _bad_json(error: json.JSONDecodeError, line: int) -> str:
+    if not line:
+        place = f"column {error.pos + 1}"
+    elif error.lineno == 1:  # the record may start anywhere in its first line
+        place = f"its character {error.pos + 1}"
+    else:
+        place = f"line {line + error.lineno - 1}, column {error.colno}"
+    cause = error.msg.removesuffix(" at")
+    if cause == "Extra data":
+        cause = "more follows the record; give each a line of its own, ended by LF or CRLF"
+    elif error.doc.startswith(("#", "//", "```")):
+        cause = "JSON has no comments or Markdown fences"
+    elif error.doc[: error.pos].rstrip().endswith(",") and error.doc.startswith(("]", "}"), error.pos):
+        cause = "a comma stands before the closing bracket"
+    return f"bad JSON at {place} ({cause})"

@@ -1,7 +1,5 @@
 """The one path from a file of any format into a log."""
 
-import io
-import os
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
@@ -12,7 +10,7 @@ import msgspec
 import convlog
 from convlog.domain import values
 from convlog.formats.records import BadRecord
-from convlog.formats.sources import Opener, Read, Source
+from convlog.formats.sources import Opener, Read, Source, name_of
 
 _PROBLEMS_KEPT = 1000
 _COMMIT_BYTES = 2 * 2**20  # few enough that other writers wait only some hundredths of a second
@@ -26,10 +24,11 @@ class Imported(msgspec.Struct):
     dry_run: bool = False
     added: int = 0  # conversations that became new sessions
     extended: int = 0  # those that were there, and gained something
+    switched: int = 0  # those of them that now follow another branch, as their source does
     unchanged: int = 0
     erased: int = 0  # conversations and branches that were left out, since they were erased
     empty: int = 0  # conversations that were left out, since they have no message
-    messages: int = 0  # how many were written
+    messages: int = 0  # how many were new
     forks: int = 0
     empty_messages: int = 0  # those in the source that say nothing, and were left out
     changed_messages: int = 0  # those that the source has changed since they were imported; the stored ones stand
@@ -55,10 +54,7 @@ class Importer:
 
     def add(self, source: Source, progress: Callable[[int], object] | None = None, name: str | None = None) -> None:
         """Equal conversations within one file are numbered, and so stay apart."""
-        is_path = isinstance(source, str | os.PathLike)
-        if isinstance(source, io.TextIOBase) or not (is_path or hasattr(source, "readline")):
-            raise convlog.InvalidInputError("a source must be a path, or a file opened in binary mode")
-        name = name or values.mend(str(source if is_path else getattr(source, "name", "the file")))
+        name = name or name_of(source)
         with closing(sqlite3.connect("")) as seen:  # a temporary database spills to disk, which keeps memory flat
             seen.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY, times INTEGER) WITHOUT ROWID")
             for item in Opener(self._format, self._user, progress).read(source, name):
@@ -94,6 +90,7 @@ class Importer:
             else:
                 setattr(report, outcome.status, getattr(report, outcome.status) + 1)
             report.messages += outcome.messages
+            report.switched += outcome.switched
             report.forks += outcome.forks
             report.erased += outcome.erased_forks
             report.changed_messages += outcome.changed

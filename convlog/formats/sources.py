@@ -29,7 +29,7 @@ MAX_DIRECTORY_BYTES = 16 * 2**20  # room for some 100,000 files
 
 _MEMBER = re.compile(r"(.*/)?conversations(-\d+)?\.jsonl?", re.IGNORECASE)
 _ANY_JSON = re.compile(r"(.*/)?[^./][^/]*\.(jsonl?|ndjson)", re.IGNORECASE)
-_BROKEN = (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error, sqlite3.Error)
+_BROKEN = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error, sqlite3.Error)
 
 
 class Read(msgspec.Struct):
@@ -43,6 +43,18 @@ class Read(msgspec.Struct):
 
 
 Item = Read | BadRecord
+
+
+def check_source(source: Source) -> None:
+    if isinstance(source, str | os.PathLike):
+        if not os.path.exists(source):
+            raise convlog.InvalidInputError(f"there is no file or folder {name_of(source)!r}; nothing was imported")
+    elif isinstance(source, io.TextIOBase) or not hasattr(source, "readline"):
+        raise convlog.InvalidInputError("a source must be a path, or a file opened in binary mode")
+
+
+def name_of(source: Source) -> str:
+    return mend(str(source if isinstance(source, str | os.PathLike) else getattr(source, "name", "the file")))
 
 
 class Opener:
@@ -72,7 +84,7 @@ class Opener:
         if self._format not in (None, agents_sdk.FORMAT):
             raise ValueError(f"it is a SQLite database, so it is not in the format {self._format}")
         for place, size, read in agents_sdk.sessions(path):
-            yield self._checked(name, place, partial(lambda read: (agents_sdk.FORMAT, read()), read))
+            yield self._checked(name, place, read)
             self._progress(size)
 
     def _stream(self, given: IO[bytes], name: str) -> Iterator[Item]:
@@ -117,7 +129,8 @@ class Opener:
         try:
             format, found = read()
             empty = [each for each in found.messages if isinstance(each, SourceMessage) and each.message is None]
-            blank = sum([bool(each.id is None or each.meta or each.time) for each in empty])  # not a tree's bare root
+            bare_nodes = [each for each in empty if each.id is not None and not (each.meta or each.time)]
+            blank = len(empty) - len(bare_nodes)  # such as a tree's root, which was never a message
             if len(empty) == len(found.messages):
                 return Read(name, place, format, None, blank)
             found.user = found.user or self._user

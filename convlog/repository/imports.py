@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
-from convlog.domain.conversations import Conversation
+from convlog.domain.conversations import Conversation, Outcome
 from convlog.errors import ConflictError, ErasedError, UnavailableError
 from convlog.repository import commits
 from convlog.repository.handles import TenantRef
-from convlog.repository.merging import Merge, Outcome, plan
+from convlog.repository.merging import Merge, plan
 from convlog.repository.tenant import Tenant
 from convlog.sealing import keys
 from convlog.stores.contract import Disconnected

@@ -25,7 +25,7 @@ def test_a_bad_record_in_a_list_costs_only_itself(log):
     items = [json.dumps(talk("a")), '{"messages": [oops]}', "7", json.dumps(talk("b")), '{"messages": [{"role": "us']
     report = import_files(log, file_of(("[\n" + ",\n".join(items)).encode()))
     assert [(problem.place, problem.cause[:29]) for problem in report.problems] == [
-        ("record 2 at line 3", "bad JSON at line 3, column 15"),
+        ("record 2 at line 3", "bad JSON at its character 15 "),
         ("line 4", "expected a conversation, and "),
         ("record 4 at line 6", "the file ends early, or a quo"),
     ]
@@ -41,6 +41,9 @@ BAD = {
     "the limit is 4,096": talk("a", title="x" * 5000),
     "the file is empty": b" ",
     "save it as UTF-8": json.dumps(talk("a")).encode("utf-16"),
+    "ended by LF or CRLF": file_of(talk("a"), talk("b")).read().replace(b"\n", b"\r"),
+    "no comments": b"// exported today",
+    "a comma stands before": b'{"messages": [{"role": "user"},]}',
     "not a zip file": b"PK\3\4 cut short",
 }
 
@@ -49,6 +52,19 @@ BAD = {
 def test_what_cannot_be_imported_is_reported_with_its_cause(log, cause):
     [problem] = import_files(log, file_of(BAD[cause])).problems
     assert cause in problem.cause and branches(log) == []
+
+
+@pytest.mark.parametrize("path", ["missing.json", ""])
+def test_a_missing_path_is_refused_before_any_other_is_imported(log, path):
+    with pytest.raises(convlog.InvalidInputError, match="there is no file or folder"):
+        import_files(log, file_of(talk("a")), path)
+    assert branches(log) == []
+
+
+def test_a_file_that_cannot_be_read_costs_only_itself(log, tmp_path):
+    with (tmp_path / "out").open("wb") as write_only:
+        report = import_files(log, write_only, file_of(talk("a")))
+    assert (report.bad, branches(log)) == (1, [["a"]])
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.text('a"\\[]{},é\n', max_size=6)

@@ -32,8 +32,41 @@ def test_a_newer_export_adds_only_its_new_messages_and_branches(log):
     report = import_files(log, file_of(chatgpt("ax", "abd", "ace", "acf", "y", title="Named")))
     assert (report.extended, report.messages, report.forks) == (1, 5, 3)
     assert spelled(log) == ["abd", "ace", "acf", "ax", "y"]
-    assert (texts(log.session("chat")), log.session("chat").title) == (["a", "b", "d"], "Named")
-    assert import_files(log, file_of(chatgpt("ab", "ac"))).unchanged == 1
+    assert (texts(log.session("chat")), log.session("chat").title) == (["a", "x"], "Named")
+
+
+@pytest.mark.parametrize("newer", [("ax", "ab", "ac"), ("acd", "ab"), ("x", "ab", "ac"), ("ax",)], ids=str)
+def test_the_main_session_follows_a_newer_export_to_another_branch_and_never_back(log, newer):
+    import_files(log, file_of(chatgpt("ab", "ac")))
+    (chat := log.session("chat")).reduce(through=chat.version, summary="of the old branch")
+    assert import_files(log, file_of(chatgpt(*newer))).switched == 1
+    assert chat.window() == chat.messages() == talk(*newer[0])["messages"]
+    assert {"ab", "ac"} < set(spelled(log)) and log.verify().ok
+    assert import_files(log, file_of(chatgpt("ab", "ac")), file_of(chatgpt(*newer))).unchanged == 2
+
+
+def test_an_older_export_that_comes_later_does_not_move_the_main_session(log):
+    for word, time in (("b", 2e9), ("c", 1e9)):
+        record = chatgpt(f"a{word}")
+        record["mapping"][word] = node("a", word, time=time)
+        import_files(log, file_of(record))
+    assert (texts(log.session("chat")), spelled(log)) == (["a", "b"], ["ab", "ac"])
+
+
+def test_following_another_branch_undoes_no_redaction(log):
+    import_files(log, file_of(chatgpt("ab", ["a", "card 4111"])), user="alice")
+    log.redact("4111", user="alice")
+    record = chatgpt(["a", "card 4111", "d"], "ab")
+    assert import_files(log, file_of(record)).switched == import_files(log, file_of(record)).unchanged == 1
+    assert texts(log.session("chat")) == ["a", "card [redacted]", "d"]
+
+
+def test_a_branch_that_was_set_aside_goes_on_and_stays_out_once_erased(log):
+    for paths in (["ab"], ["ax", "ab"], ["ax", "abc"]):
+        import_files(log, file_of(chatgpt(*paths)))
+    assert spelled(log) == ["abc", "ax"]
+    log.erase(session=log.session("chat").family()[1].id)
+    assert (import_files(log, file_of(chatgpt("abcd", "ax"))).erased, spelled(log)) == (1, ["ax"])
 
 
 @pytest.mark.parametrize("meanwhile", [lambda chat: chat.append(talk("!")["messages"]), lambda chat: chat.undo()])
@@ -41,12 +74,12 @@ def test_a_session_that_went_its_own_way_gets_the_new_messages_as_a_fork(log, me
     import_files(log, file_of(chatgpt("ab")))
     meanwhile(chat := log.session("chat"))
     before = chat.messages()
-    for forks in (1, 0):
-        assert import_files(log, file_of(chatgpt("abc"))).forks == forks
+    for forks in (2, 0):
+        assert import_files(log, file_of(chatgpt("ax", "abc"))).forks == forks
     assert chat.messages() == before and "abc" in spelled(log)
 
 
-def test_any_series_of_growing_exports_stores_each_message_once(log):
+def test_any_series_of_growing_exports_holds_every_branch_and_follows_the_last_seen(log):
     tenants = itertools.count()
 
     @settings(max_examples=30)
@@ -60,11 +93,14 @@ def test_any_series_of_growing_exports_stores_each_message_once(log):
         written = 0
         for cut in [*cuts, len(paths)]:
             known = paths[1 : cut + 1]
-            report = import_files(ours, file_of(chatgpt(*chance.sample(known, len(known)))))
-            written += report.messages
+            seen, *others = chance.sample(known, len(known))
+            report = import_files(ours, file_of(chatgpt(seen, *others)))
             assert report.problems == []
+            if seen in known[written:]:
+                assert "".join(texts(ours.session("chat"))).startswith(seen)
+            written += report.messages
         leaves = [path for path in paths if not any(other != path and other.startswith(path) for other in paths)]
-        assert (written, spelled(ours)) == (len(choices), sorted(leaves))
+        assert written == len(choices) and set(leaves) <= set(spelled(ours)) <= set(paths)
 
     check()
 
