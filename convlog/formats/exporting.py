@@ -1,6 +1,7 @@
 """Chooses sessions, puts the export on record, and hands each session to a writer."""
 
 import io
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import IO
@@ -17,6 +18,7 @@ class Exported(msgspec.Struct):
     sessions: int = 0
     messages: int = 0  # or a table's rows
     empty: int = 0  # sessions that were left out, since they have nothing to write in this format
+    left_out: dict[str, int] = {}  # all else that fine-tuning cannot use, such as {"sandbox forks": 2}
 
 
 def export_file(
@@ -38,26 +40,32 @@ def export_file(
     """
     format = format or ("jsonl" if table is None else "csv")
     _check(file, format, ids, bare, table)
-    named = [log.session(id, user=user).info().id for id in dict.fromkeys(ids or ())]
+    named = [log.session(id, user=user).info() for id in dict.fromkeys(ids or ())]
     if ids is not None and not named:
         raise convlog.InvalidInputError("ids is empty, so nothing was exported; to export every session, leave it out")
     columns = [] if table is None else log.columns(table)
-    log.note_export(format, user=user, sessions=named, actor=actor, reason=reason)
-    write: Callable[[convlog.Session], int]
+    log.note_export(format, user=user, sessions=[info.id for info in named], actor=actor, reason=reason)
+    left_out = Counter[str]()
+    write: Callable[[convlog.Session], int | None]
     if table is not None:
         write = csv.Writer(log, file, table, columns, inherited=bool(named)).write
     elif format == "jsonl":
-        write = partial(jsonl.write, log, file, bare)
+        write = partial(jsonl.write, log, file, bare=bare)
+    elif format == "markdown":
+        write = partial(markdown.write, file)
     else:
-        write = partial(markdown.write if format == "markdown" else fine_tuning.write, file)
+        write = partial(fine_tuning.write, file, left_out)
     report = Exported()
-    for id in named or (info.id for info in log.sessions(user=user, oldest_first=True)):
-        count = write(log.session(id))
-        report.messages += count
-        report.sessions += count > 0
-        report.empty += count == 0
-        if progress:
-            progress(count)
+    for info in named or log.sessions(user=user, oldest_first=True):
+        if format == "fine-tuning" and info.sandbox and not named:
+            left_out["sandbox forks"] += 1
+        elif (count := write(log.session(info.id))) is not None:
+            report.messages += count
+            report.sessions += count > 0
+            report.empty += count == 0
+            if progress:
+                progress(count)
+    report.left_out = dict(+left_out)
     return report
 
 

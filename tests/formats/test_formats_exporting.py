@@ -8,10 +8,11 @@ from formats_support import TOOLS, exported, file_of, talk, written
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 import convlog
 from behaviour.provider import objection
-from convlog.formats import import_files
+from convlog.formats import export_file, import_files
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 VALUES = st.recursive(
@@ -63,6 +64,89 @@ def test_a_fine_tuning_example_is_in_one_dialect_is_valid_and_ends_with_a_reply(
         {"role": "assistant", "content": "Done", "weight": 1},
     ]
     assert exported(log, format="fine-tuning") == [{"messages": expected, "tools": TOOLS}]
+    assert left_out(log) == {
+        "messages that a provider would refuse": 1,
+        "reasoning steps": 1,
+        "messages after the last reply": 1,
+    }
+
+
+def left_out(log):
+    return export_file(log, io.BytesIO(), format="fine-tuning").left_out
+
+
+QUESTION, REPLY = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}
+
+
+def test_a_sandbox_fork_is_no_example_unless_it_is_named(log):
+    log.session("x").append(QUESTION)
+    log.session("x").fork(id="trial", sandbox=True).append(REPLY)
+    log.session("trial").fork(id="deeper")
+    assert (exported(log, format="fine-tuning"), left_out(log)) == ([], {"sandbox forks": 2})
+    assert exported(log, format="fine-tuning", ids=["trial"]) == [{"messages": [QUESTION, REPLY]}]
+
+
+def test_anthropics_blocks_tools_and_system_prompt_are_translated(log):
+    picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+    asking = [{"type": "thinking", "thinking": "Hm"}, {"type": "text", "text": "Wait"}]
+    asking += [{"type": "tool_use", "id": id, "name": "f", "input": {"n": id}} for id in "ab"]
+    answering = [
+        {"type": "tool_result", "tool_use_id": "a", "content": "A"},
+        {"type": "tool_result", "tool_use_id": "b", "content": [{"type": "text", "text": "B"}]},
+        picture,
+    ]
+    messages = [QUESTION, {"type": "message", "role": "assistant", "content": asking}]
+    messages += [{"role": "user", "content": answering}, REPLY]
+    import_files(
+        log, file_of({"system": "Be brief", "tools": [{"name": "f", "input_schema": {}}], "messages": messages})
+    )
+    calls = [{"id": id, "type": "function", "function": {"name": "f", "arguments": f'{{"n":"{id}"}}'}} for id in "ab"]
+    expected = [
+        {"role": "system", "content": "Be brief"},
+        QUESTION,
+        {"role": "assistant", "content": "Wait", "tool_calls": calls},
+        *({"role": "tool", "tool_call_id": id, "content": id.upper()} for id in "ab"),
+        {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]},
+        REPLY,
+    ]
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {}}}]
+    assert exported(log, format="fine-tuning") == [{"messages": expected, "tools": tools}]
+    assert left_out(log) == {"reasoning steps": 1}
+
+
+CALL = {
+    "role": "assistant",
+    "tool_calls": [{"id": "1", "type": "function", "function": {"name": "f", "arguments": ""}}],
+}
+SHOT = [{"type": "input_text", "text": "Taken"}, {"type": "input_image", "image_url": "data:,cat"}]
+UNFIT = {
+    "a part of type 'document'": [{"role": "user", "content": [{"type": "text", "text": "Sum"}, {"type": "document"}]}],
+    "a part of type 'hosted_file'": [{"role": "user", "contents": [{"type": "hosted_file"}]}],
+    "a part of type 'input_image' in a tool's result": [
+        CALL,
+        {"type": "function_call_output", "call_id": "1", "output": SHOT},
+    ],
+    "an item of type 'web_search_call'": [QUESTION, {"type": "web_search_call"}],
+    "the role 'User'": [{"role": "User", "content": "Hi"}],
+}
+
+
+def test_a_reply_is_no_example_without_what_it_rests_on(log):
+    import_files(log, file_of(*({"messages": [*messages, REPLY]} for messages in UNFIT.values())))
+    assert exported(log, format="fine-tuning") == []
+    assert left_out(log) == {f"sessions with {cause}": 1 for cause in UNFIT}
+
+
+def test_an_example_may_end_with_a_call(log):
+    import_files(log, file_of(example := {"messages": [QUESTION, CALL]}))
+    assert exported(log, format="fine-tuning") == [example]
+
+
+def test_a_reply_that_broke_off_is_not_taught(log, monkeypatch):
+    log.session("x").append([QUESTION, REPLY, QUESTION, REPLY, QUESTION, REPLY])
+    whole = convlog.Entry.of
+    monkeypatch.setattr(convlog.Entry, "of", lambda event: whole(replace(event, interrupted=event.version in (2, 6))))
+    assert exported(log, format="fine-tuning") == [{"messages": [QUESTION, REPLY | {"weight": 0}, QUESTION, REPLY]}]
 
 
 def test_real_conversations_make_examples_that_a_provider_accepts(log, corpus):
@@ -148,6 +232,12 @@ def test_a_fine_tuning_example_keeps_the_picture_that_a_reply_is_about(log):
     ]
 
 
-def test_markdown_names_an_agent_framework_part_that_it_cannot_show(log):
-    log.session("x").append({"role": "user", "contents": [{"type": "text", "text": "See"}, {"type": "uri"}]})
-    assert b"With uri." in written(log, format="markdown")
+def test_markdown_shows_or_names_each_agent_framework_part(log):
+    parts = [
+        {"type": "text", "text": "See"},
+        {"type": "uri"},
+        {"type": "function_result", "call_id": "", "result": "7up"},
+    ]
+    log.session("x").append({"role": "user", "contents": parts})
+    page = written(log, format="markdown")
+    assert b"With uri." in page and b"7up" in page

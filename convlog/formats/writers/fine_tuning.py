@@ -1,74 +1,73 @@
 """A transcript as an example for OpenAI's fine-tuning: Chat Completions messages that end with a reply."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import count, takewhile
 from typing import IO
 
 import msgspec
+from msgspec.structs import replace
 
 import convlog
 from convlog import events
 from convlog.domain import window
 from convlog.domain.dialects import Message
-from convlog.formats.records import inside
+from convlog.formats.writers import translation
 from convlog.formats.writers.jsonl import source_fields
 
-_FIELDS = ("tools", "functions", "parallel_tool_calls")
+
+def write(file: IO[bytes], left_out: Counter[str], chat: convlog.Session) -> int | None:
+    """What it cannot use is counted in `left_out`. None if that is the whole session."""
+    fields, dropped = source_fields(chat), Counter[str]()
+    try:
+        items = list(_items(chat, fields.get("system"), dropped))
+    except translation.UnfitError as error:
+        left_out[f"sessions with {error}"] += 1
+        return None
+    sendable = _sendable(items)
+    dropped["messages that a provider would refuse"] += len(items) - len(sendable)
+    example = _joined(sendable)
+    while example and (example[-1]["role"] != "assistant" or example[-1].get("weight") == 0):
+        example.pop()
+        dropped["messages after the last reply"] += 1
+    if example:
+        file.write(msgspec.json.encode({"messages": example, **translation.tool_fields(fields)}) + b"\n")
+        left_out.update(dropped)
+    return len(example)
 
 
-def write(file: IO[bytes], chat: convlog.Session) -> int:
-    messages: list[Message] = []
-    for message in (message for stored in _sendable(chat) for message in _as_chat(stored)):
-        if "tool_calls" in message and messages and "tool_calls" in messages[-1]:  # Responses lists calls one by one
-            messages[-1]["tool_calls"] += message["tool_calls"]
-        elif message["role"] == "assistant" and messages and "tool_calls" in messages[-1]:  # or text after them
-            messages[-1]["content"] = "\n".join(filter(None, [messages[-1].get("content"), _text(message)]))
+def _items(chat: convlog.Session, system: object, dropped: Counter[str]) -> Iterator[window.Item]:
+    """The translated messages, as the window's rules take them. Anthropic keeps the `system` prompt apart."""
+    versions = count(1)
+
+    def item(message: Message) -> window.Item:
+        raw = msgspec.Raw(msgspec.json.encode(message))
+        return window.to_item(events.MessageAppended(version=next(versions), raw=raw))
+
+    if system:
+        yield from map(item, translation.to_chat({"role": "system", "content": system}, dropped))
+    for entry in chat.transcript():
+        goes_on = convlog.read_message(entry.message).partial
+        for message in translation.to_chat(entry.message, dropped):
+            if entry.interrupted:
+                message["weight"] = 0
+            yield replace(item(message), partial=goes_on and message["role"] == "assistant")
+
+
+def _sendable(items: list[window.Item]) -> list[Message]:
+    """The window's rules, on the whole transcript. Calls at the very end need no result: they are what is taught."""
+    last_calls = [id for item in takewhile(lambda item: item.calls, reversed(items)) for id in item.calls]
+    return window.select([], None, 0, reversed(items), None, None, convlog.estimate_tokens, last_calls)
+
+
+def _joined(messages: list[Message]) -> list[Message]:
+    """Responses lists a reply's calls one by one, perhaps with text after them. Here they are one message."""
+    joined: list[Message] = []
+    for message in messages:
+        if message["role"] == "assistant" and joined and "tool_calls" in (reply := joined[-1]):
+            reply["tool_calls"] += message.get("tool_calls", [])
+            if text := message.get("content"):
+                reply["content"] = f"{reply['content']}\n{text}" if "content" in reply else text
         else:
-            messages.append(message)
-    while messages and messages[-1]["role"] != "assistant":
-        messages.pop()
-    if messages:
-        fields = {key: value for key, value in source_fields(chat).items() if key in _FIELDS}
-        file.write(msgspec.json.encode({"messages": messages, **fields}) + b"\n")
-    return len(messages)
-
-
-def _sendable(chat: convlog.Session) -> list[Message]:
-    """The window's rules, on the whole transcript and with no summary."""
-    items = [
-        window.to_item(events.MessageAppended(version=each.version, raw=msgspec.Raw(msgspec.json.encode(each.message))))
-        for each in chat.transcript()
-    ]
-    return window.select([], None, 0, reversed(items), None, None, convlog.estimate_tokens)
-
-
-def _as_chat(message: Message) -> Iterator[Message]:
-    reading = convlog.read_message(message)
-    if message.get("role") == "function" or message.get("function_call"):  # the older form of a call has no ids
-        yield {key: message[key] for key in ("role", "name", "content", "function_call") if key in message}
-        return
-    for result in reading.results:
-        yield {"role": "tool", "tool_call_id": result.id, "content": result.output}
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in reading.calls
-    ]
-    parts = message.get("content")
-    parts = [_part(part) for part in parts] if isinstance(parts, list) else []
-    pictured = any(inside(part, "type") == "image_url" for part in parts)
-    if calls or (not reading.results and (reading.text or pictured)):
-        chat: Message = {"role": "system" if reading.role == "developer" else reading.role}
-        chat |= {"content": parts if pictured else reading.text} if reading.text or pictured else {}
-        chat |= {key: message[key] for key in ("name", "weight") if key in message and "type" not in message}
-        yield chat | {"tool_calls": calls} if calls else chat
-
-
-def _part(part: object) -> object:
-    """Responses has its own spelling of text and pictures."""
-    kind, url = inside(part, "type"), inside(part, "image_url")
-    if kind == "input_image" and url:
-        return {"type": "image_url", "image_url": {"url": url}}
-    return {"type": "text", "text": inside(part, "text")} if kind in ("input_text", "output_text") else part
-
-
-def _text(message: Message) -> str:
-    return convlog.read_message(message).text
+            joined.append(message)
+    return joined

@@ -33,8 +33,11 @@ def _message(entry: convlog.Entry) -> Iterator[str]:
         yield _fenced(reading.text)
     for call in reading.calls:
         yield from (f"Calls {_inline(call.name)}:", _fenced(call.arguments))
+    for result in reading.results:
+        if result.output not in reading.text:
+            yield from ("Result:", _fenced(result.output))
     parts = message.get("content") or message.get("contents")
-    if not (reasoning or reading.text or reading.calls):
+    if not (reasoning or reading.text or reading.calls or reading.results):
         yield _fenced(as_text(message))
     elif isinstance(parts, list):
         others = [part for part in parts if isinstance(part, dict) and not _SHOWN & part.keys()]
