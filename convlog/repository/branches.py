@@ -53,8 +53,6 @@ class Branch:
         for piece in _pieces(self._messages) if self._messages or self._events else ():
             state = replace(self.head.state, version=self.head.state.version + len(self._events))
             batch, self.head = commits.extend(self.head, [*self._events, *commands.append(state, piece)], new=self._new)
-            if self._new and (parent := self.head.stream.parent):
-                batch.more["epoch"] = parent.epoch
             self._batches.append(batch)
             self._events, self._new = [], None
         self._messages = []
