@@ -8,65 +8,27 @@ from typing import NoReturn
 import click
 
 from convlog.cli import exits
+from convlog.cli.commands import COMMANDS, TOPICS
 from convlog.cli.options import Settings, common_options
-
-# Each command's module and function. A module is imported only when one of its commands is wanted.
-COMMANDS = {
-    "demo": "demo:demo",
-    "chat": "chat:chat",
-    "import": "importing:import_",
-    "export": "transfer:export",
-    "copy": "importing:copy",
-    "sessions": "reading:sessions",
-    "show": "reading:show",
-    "search": "search:search",
-    "memory": "reading:memory",
-    "audit": "reading:audit",
-    "fork": "forks:fork",
-    "tree": "forks:tree",
-    "diff": "forks:diff",
-    "replay": "replay:replay",
-    "rerun": "replay:rerun",
-    "approvals": "approvals:approvals",
-    "approve": "approvals:approve",
-    "deny": "approvals:deny",
-    "verify": "upkeep:verify",
-    "checkpoint": "proof:checkpoint",
-    "verify-evidence": "proof:verify_evidence",
-    "signing-key": "proof:signing_key",
-    "projections": "projections:projections",
-    "follow": "projections:follow",
-    "rebuild": "projections:rebuild",
-    "drop": "projections:drop",
-    "erase": "privacy:erase",
-    "expire": "privacy:expire",
-    "redact": "privacy:redact",
-    "hold": "privacy:hold",
-    "release": "privacy:release",
-    "holds": "privacy:holds",
-    "actions": "privacy:actions",
-    "receipt": "privacy:receipt",
-    "reapply": "privacy:reapply",
-    "change-key": "privacy:change_key",
-    "serve": "serving:serve",
-    "grant": "serving:grant",
-    "tokens": "serving:tokens",
-    "revoke": "serving:revoke",
-    "migrate": "upkeep:migrate",
-    "keygen": "upkeep:keygen",
-}
 
 
 class _Commands(click.Group):
+    """A command's module is imported only when that command is wanted, so listing them imports none."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for topic, commands in TOPICS.items():
+            with formatter.section(topic):
+                formatter.write_dl([(name, summary) for name, (_, summary) in commands.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module, _, function = COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(import_module(f"convlog.cli.commands.{module}"), function)
-        return command
+        module = import_module(f"convlog.cli.commands.{COMMANDS[cmd_name][0]}")
+        commands = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return next(each for each in commands if each.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> None:
         """Failures are handled here, since click would give exit code 1 to a broken pipe and to Ctrl-C."""

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 import click
 
-import convlog
+from convlog import errors
 from convlog.cli.output import err
 
 
@@ -29,13 +29,13 @@ class Code(IntEnum):
 
 # The first match wins.
 _CODES: list[tuple[tuple[type[Exception], ...], Code]] = [
-    ((convlog.InvalidInputError, FileNotFoundError, IsADirectoryError, NotADirectoryError), Code.BAD_INPUT),
-    ((convlog.NotFoundError, convlog.ErasedError), Code.NOT_FOUND),
-    ((convlog.ConflictError, convlog.HeldError), Code.CONFLICT),
-    ((convlog.WrongKeyError,), Code.WRONG_KEY),
-    ((convlog.TamperedError,), Code.TAMPERED),
-    ((convlog.ProjectionError,), Code.PROJECTION),
-    ((convlog.Error, OSError), Code.UNAVAILABLE),
+    ((errors.InvalidInputError, FileNotFoundError, IsADirectoryError, NotADirectoryError), Code.BAD_INPUT),
+    ((errors.NotFoundError, errors.ErasedError), Code.NOT_FOUND),
+    ((errors.ConflictError, errors.HeldError), Code.CONFLICT),
+    ((errors.WrongKeyError,), Code.WRONG_KEY),
+    ((errors.TamperedError,), Code.TAMPERED),
+    ((errors.ProjectionError,), Code.PROJECTION),
+    ((errors.Error, OSError), Code.UNAVAILABLE),
 ]
 
 # An error quotes a URL that was typed in the wrong place. One slash is enough, since a path loses the other.
@@ -63,7 +63,7 @@ def reported() -> Iterator[None]:
         if isinstance(error, click.UsageError) and error.ctx:
             err.line((f"Try `{error.ctx.command_path} --help`.", "dim"))
         sys.exit(Code.BAD_INPUT)
-    except (convlog.Error, OSError) as error:
+    except (errors.Error, OSError) as error:
         complain(error)
         sys.exit(next(code for kinds, code in _CODES if isinstance(error, kinds)))
     finally:

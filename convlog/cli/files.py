@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -33,13 +34,19 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         with open(descriptor, "wb") as file:
             yield file
-            file.flush()
-            os.fsync(descriptor)
+            sync(file)
         if target.exists():
             shutil.copymode(target, draft)
         os.replace(draft, target)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def sync(file: IO[Any]) -> None:
+    """Put what was written on the disk, unless the file is a pipe or a device."""
+    file.flush()
+    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        os.fsync(file.fileno())
 
 
 def safe_stdout() -> IO[bytes]:

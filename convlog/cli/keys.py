@@ -1,34 +1,26 @@
 """The options that give signing keys, public keys and checkpoints."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 import convlog
-
-Command = Callable[..., None]
+from convlog.cli.options import stacked
 
 FILE = click.Path(exists=True, dir_okay=False)
 _MOST_BYTES = 2**20
 
-
-def public_key_option(function: Command) -> Command:
-    help = "The signer's public key, or a file that holds it. Default: CONVLOG_PUBLIC_KEY."
-    return click.option("--public-key", metavar="KEY", help=help)(function)
-
-
-def signing_options(function: Command) -> Command:
-    for option in (
-        click.option("--origin", metavar="NAME", help="The log's name in the checkpoint. Default: an opaque one."),
-        click.option("--public-key", metavar="KEY", help="The key of the previous checkpoint, if another signed it."),
-        click.option("--previous", type=FILE, help="An earlier checkpoint, which this must extend."),
-        click.option("--signing-key", metavar="FILE", help="The file that holds it. Default: CONVLOG_SIGNING_KEY."),
-    ):
-        function = option(function)
-    return function
+public_key_option = click.option(
+    "--public-key", metavar="KEY", help="The signer's public key, or a file that holds it. Default: CONVLOG_PUBLIC_KEY."
+)
+signing_options = stacked(
+    click.option("--signing-key", metavar="FILE", help="The file that holds it. Default: CONVLOG_SIGNING_KEY."),
+    click.option("--previous", type=FILE, help="An earlier checkpoint, which this must extend."),
+    click.option("--public-key", metavar="KEY", help="The key of the previous checkpoint, if another signed it."),
+    click.option("--origin", metavar="NAME", help="The log's name in the checkpoint. Default: an opaque one."),
+)
 
 
 def signing(

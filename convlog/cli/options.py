@@ -1,5 +1,9 @@
 """The options that every command takes, before or after its name, and the store that they lead to."""
 
+from __future__ import annotations  # so that `--help` loads no part of the library
+
+import getpass
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +12,14 @@ from typing import TYPE_CHECKING
 import click
 
 import convlog
-from convlog.cli.output import err
+from convlog.cli.commands import COMMANDS
+from convlog.cli.output import Part, err, out, print_json
 
 if TYPE_CHECKING:
     import openai
+
+Function = Callable[..., None]
+Decorator = Callable[[Function], Function]
 
 
 @dataclass
@@ -34,6 +42,13 @@ class Settings:
         log = convlog.open(self.store_url(), tenant=tenant, create=create)
         return click.get_current_context().with_resource(log)
 
+    def report(self, result: object, *line: Part) -> None:
+        """Print a result as JSON, or else the line that tells it."""
+        if self.json:
+            print_json(result)
+        else:
+            out.line(*line)
+
 
 def existing(log: convlog.Log, id: str, user: str | None = None) -> convlog.Session:
     """A session that has started. The library reads any other as empty, which here would hide a typing mistake."""
@@ -42,7 +57,7 @@ def existing(log: convlog.Log, id: str, user: str | None = None) -> convlog.Sess
     return chat
 
 
-def model_client(base_url: str | None) -> "openai.OpenAI":
+def model_client(base_url: str | None) -> openai.OpenAI:
     """It is closed when the command ends."""
     import openai
 
@@ -50,6 +65,38 @@ def model_client(base_url: str | None) -> "openai.OpenAI":
         return click.get_current_context().with_resource(openai.OpenAI(base_url=base_url))
     except openai.OpenAIError:
         raise click.ClickException("Set OPENAI_API_KEY. Any text will do for a server that needs no key.") from None
+
+
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container that runs under a bare number
+        raise click.UsageError("You have no login name here; set LOGNAME, or give the name as an option.") from None
+
+
+def stacked(*options: Decorator) -> Decorator:
+    """Several options as one decorator."""
+
+    def apply(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return apply
+
+
+base_url_option = click.option("--base-url", metavar="URL", help="Its endpoint. Default: OPENAI_BASE_URL, or OpenAI's.")
+actor_option = click.option("--actor", metavar="NAME", help="Who does this, for the record.")
+record_options = stacked(
+    actor_option,
+    click.option("--reason", metavar="TEXT", help="Why, for the record. It outlives erasure, so name nobody."),
+)
+subject_options = stacked(click.option("--user", metavar="USER"), click.option("--session", metavar="SESSION"))
+
+
+def require_subject(user: str | None, session: str | None) -> None:
+    if (user is None) == (session is None):
+        raise click.UsageError("Pass either --user or --session.")
 
 
 def common_options() -> list[click.Parameter]:
@@ -67,8 +114,10 @@ def common_options() -> list[click.Parameter]:
     ]
 
 
-def command(function: Callable[..., None]) -> click.Command:
-    """Makes a command of a function whose first argument is the `Settings`."""
-    made = click.command(function.__name__.rstrip("_").replace("_", "-"))(click.pass_obj(function))
+def command(function: Function, name: str | None = None) -> click.Command:
+    """Makes a command of a function whose first argument is the `Settings`. It is named after the function."""
+    name = name or function.__name__.rstrip("_").replace("_", "-")
+    help = f"{COMMANDS[name][1]}\n\n{inspect.getdoc(function) or ''}"
+    made = click.command(name, help=help)(click.pass_obj(function))
     made.params += common_options()
     return made

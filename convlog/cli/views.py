@@ -64,7 +64,8 @@ def family(members: list[convlog.SessionInfo], chosen: str) -> None:
 
 
 def labels(info: convlog.SessionInfo) -> list[str]:
-    return ["sandbox"] * info.sandbox + ["archived"] * info.archived + ([f'"{info.title}"'] if info.title else [])
+    candidates = {"sandbox": info.sandbox, "archived": info.archived, f'"{info.title}"': info.title}
+    return [label for label, applies in candidates.items() if applies]
 
 
 def _source(fact: convlog.Fact) -> str:

@@ -140,7 +140,7 @@ def test_an_edited_row_fails_verify_and_reads(cli, chat, url):
 
 
 def test_a_failed_export_leaves_the_old_file_and_no_other(cli, chat, url):
-    assert cli("export", "-o", "out.jsonl", "--json").json == {"sessions": 1, "messages": 5, "empty": 0}
+    assert cli("export", "-o", "out.jsonl", "--json").json == {"sessions": 1, "messages": 5, "empty": 0, "left_out": {}}
     good = Path("out.jsonl").read_bytes()
     assert cli("export", "cake", "missing", "-o", "out.jsonl").code == 3
     edit_a_row(url)

@@ -18,7 +18,7 @@ HOSTILE = "[red]:smile:\x1b]0;title\x07\x9b2J\u202e\r"
 
 
 @pytest.mark.parametrize("command", NEED_A_STORE.split("|"))
-def test_only_import_and_migrate_create_a_store(bare_cli, command):
+def test_a_command_that_needs_a_store_creates_none(bare_cli, command):
     result = bare_cli(*command.split())
     assert (result.code, result.out, list(Path().iterdir())) == (3, "", [])
     assert "Using ./convlog.db" in result.err
@@ -151,10 +151,27 @@ def test_an_import_stopped_by_ctrl_c_says_so_and_resumes(url):
     assert (report["unchanged"], report["added"]) == (1, 1)
 
 
-def test_a_command_loads_no_driver_or_other_command():
-    script = (
-        "import atexit, sys, convlog.cli; atexit.register(lambda: print(*sys.modules)); convlog.cli.main(['keygen'])"
-    )
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert "convlog.cli.commands.upkeep" in loaded
-    assert not {"psycopg", "rich", "convlog.cli.commands.demo", "convlog.formats"} & set(loaded)
+@pytest.mark.parametrize(("command", "modules"), [("--help", []), ("show x", ["reading"])])
+def test_a_command_loads_no_driver_or_other_command(sqlite_url, command, modules):
+    with convlog.open(sqlite_url) as log:
+        log.session("x").append(said("hi"))
+    script = "import atexit, sys, convlog.cli; atexit.register(lambda: print(*sys.modules)); convlog.cli.main()"
+    arguments = [sys.executable, "-c", script, "--url", sqlite_url, *command.split()]
+    loaded = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split()
+    assert [name.rpartition(".")[2] for name in loaded if name.startswith("convlog.cli.commands.")] == modules
+    assert not {"asyncio", "openai", "psycopg", "rich", "convlog.formats"} & set(loaded)
+
+
+def test_every_command_that_is_listed_has_its_help(bare_cli):
+    for name in re.findall(r"^  ([a-z][a-z-]+)  ", listing := bare_cli("--help").out, re.MULTILINE):
+        result = bare_cli(name, "--help")
+        assert result.code == 0 and result.out.split("\n")[2].strip() in listing and "--json" in result.out
+    assert name == "change-key"
+
+
+def test_without_a_login_name_it_asks_for_one(bare_cli, monkeypatch):
+    for name in ("LOGNAME", "USER", "LNAME", "USERNAME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("os.getuid", lambda: 2**31 - 7)
+    result = bare_cli("approve", "chat", "r1")
+    assert result.code == 2 and "no login name" in result.err

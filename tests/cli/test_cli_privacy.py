@@ -112,7 +112,9 @@ def test_receipts_are_added_to_a_file_and_applied_to_a_restored_backup(cli, log,
     for files in (["added"], ["printed", "printed"]):
         result = cli("reapply", *files, "--dry-run", "--json", "--url", "sqlite:///backup.db")
         assert sorted(result.json["sessions"]) == ["chat", "other"]
-    assert cli("reapply", "backup.db", "--yes", "--url", "sqlite:///backup.db").code == 2
+    Path("empty").touch()
+    for wrong in ("backup.db", "empty"):
+        assert cli("reapply", wrong, "--yes", "--url", "sqlite:///backup.db").code == 2
     assert cli("reapply", "printed", "--yes", "--url", "sqlite:///backup.db").code == 0
     assert cli("sessions", "--json", "--url", "sqlite:///backup.db").json == []
 

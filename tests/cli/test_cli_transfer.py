@@ -27,6 +27,13 @@ def test_import_says_what_it_left_out(cli, log):
     assert cli("import", "a.jsonl", "b.json")[:2] == (0, expected)
 
 
+def test_a_fine_tuning_export_says_what_it_left_out(cli):
+    cli("import", write(id="x"))
+    cli("fork", "x", "--sandbox")
+    result = cli("export", "--format", "fine-tuning")
+    assert (len(result.out.splitlines()), result.err) == (1, "Left out sandbox forks: 1.\n")
+
+
 def test_export_takes_its_format_from_the_files_name(cli):
     cli("import", write(title="Cake"))
     assert cli("export", "-o", "out.MD").code == 0 and Path("out.MD").read_text().startswith("# Cake\n")

@@ -1,1 +1,68 @@
-"""The commands, a few to a module. `convlog.cli.COMMANDS` lists them."""
+"""Each command's module and summary. Its function's docstring, if it has one, is the rest of its help."""
+
+TOPICS = {
+    "Start": {
+        "demo": ("demo", "Take a short tour, on a temporary store."),
+        "chat": ("chat", "Talk to a model, with every call on record."),
+    },
+    "Read": {
+        "sessions": ("reading", "List sessions, newest activity first."),
+        "show": ("reading", "Show a session, now or in its past."),
+        "search": ("search", "Find messages, best first."),
+        "memory": ("reading", "Show a user's facts, and where each came from."),
+        "audit": ("reading", "Show who did what and when, with tool calls."),
+    },
+    "Fork and replay": {
+        "fork": ("forks", "Branch a session, and print the fork's id."),
+        "tree": ("forks", "Show a session's whole family of forks."),
+        "diff": ("forks", "Show where two transcripts part ways."),
+        "replay": ("replay", "Show what the model was told, and what it said."),
+        "rerun": ("replay", "Send a recorded request to another model, and show both answers."),
+    },
+    "Import and export": {
+        "import": ("importing", "Import conversations from other systems."),
+        "export": ("exporting", "Export transcripts, a table, everything about a user, or evidence."),
+        "copy": ("importing", "Copy a whole tenant into a store that lacks it."),
+    },
+    "Approvals": {
+        "approvals": ("approvals", "List the tool runs that wait for approval."),
+        "approve": ("approvals", "Allow a tool to run once."),
+        "deny": ("approvals", "Refuse to let a tool run."),
+    },
+    "Proof": {
+        "verify": ("proof", "Check that nothing in the tenant's log was changed."),
+        "checkpoint": ("proof", "Sign all of the tenant's events so far."),
+        "verify-evidence": ("proof", "Check a file of evidence, with no database or secret."),
+        "signing-key": ("proof", "Make a key that signs checkpoints and evidence."),
+    },
+    "Privacy": {
+        "erase": ("erasure", "Erase a user, a session with its forks, or a tenant, for good."),
+        "expire": ("erasure", "Erase the sessions that have been inactive for too long."),
+        "redact": ("erasure", "Mask a piece of text in all of a user's sessions, for good."),
+        "receipt": ("erasure", "Print a receipt for every erasure so far, to keep elsewhere."),
+        "reapply": ("erasure", "After restoring a backup, erase again what these receipts cover."),
+        "hold": ("holds", "Block the erasure, redaction and expiry of a user or a session."),
+        "release": ("holds", "Lift a hold."),
+        "holds": ("holds", "List the holds that stand."),
+        "actions": ("holds", "List the holds, erasures, redactions, exports and key changes."),
+    },
+    "Projections": {
+        "projections": ("projections", "Show each projection's version, lag and error."),
+        "follow": ("projections", "Keep tables stored and current, as plain SQL tables."),
+        "rebuild": ("projections", "Derive a projection again from the events."),
+        "drop": ("projections", "Stop storing a table. The log is untouched."),
+    },
+    "Server": {
+        "serve": ("serving", "Run the inspector and the HTTP API, and print their address."),
+        "grant": ("serving", "Make a token for the server, and print it once."),
+        "tokens": ("serving", "List the tenant's tokens."),
+        "revoke": ("serving", "Revoke a token, at once and on every server."),
+    },
+    "Upkeep": {
+        "migrate": ("upkeep", "Create or upgrade a store, as its owner."),
+        "keygen": ("upkeep", "Print a new key for CONVLOG_KEY."),
+        "change-key": ("upkeep", "Give the whole store its first key, or a new one."),
+    },
+}
+
+COMMANDS = {name: entry for commands in TOPICS.values() for name, entry in commands.items()}

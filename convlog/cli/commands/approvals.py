@@ -1,58 +1,45 @@
 """approvals, approve and deny."""
 
-import getpass
+from collections.abc import Callable
 
 import click
 
 import convlog
 from convlog.cli import times
-from convlog.cli.options import Settings, command, existing
+from convlog.cli.options import Settings, command, existing, login_name
 from convlog.cli.output import err, out, print_json
-
-_session, _id = click.argument("session"), click.argument("id")
-_actor = click.option("--actor", metavar="NAME", default=getpass.getuser, help="Who decides. Default: your login name.")
-_comment = click.option("--comment", metavar="TEXT", help="Why, for the audit trail.")
 
 
 @command
 @click.argument("session", required=False)
 @click.option("--user", metavar="USER", help="Only this user's.")
 def approvals(settings: Settings, session: str | None, user: str | None) -> None:
-    """List the tool runs that wait for approval.
-
-    With a SESSION, list all those of its fork family, decided or not.
-    """
+    """With a SESSION, list all those of its fork family, decided or not."""
     log = settings.open()
     found = log.approvals(user=user) if session is None else existing(log, session, user).approvals()
     if settings.json:
-        return print_json(found)
-    if not found:
+        print_json(found)
+    elif not found:
         err.line("Nothing is waiting for approval." if session is None else f"Session {session!r} has no approvals.")
-    for approval in found:
-        _show(approval)
-    return None
+    else:
+        for approval in found:
+            _show(approval)
 
 
-@command
-@_session
-@_id
-@_actor
-@_comment
-def approve(settings: Settings, session: str, id: str, actor: str, comment: str | None) -> None:
-    """Allow a tool to run once."""
-    decided = existing(settings.open(), session).approve(id, actor=actor, comment=comment)
-    (print_json if settings.json else _show)(decided)
+def _deciding(decide: Callable[..., convlog.Approval]) -> click.Command:
+    @click.argument("session")
+    @click.argument("id")
+    @click.option("--actor", metavar="NAME", default=login_name, help="Who decides. Default: your login name.")
+    @click.option("--comment", metavar="TEXT", help="Why, for the audit trail.")
+    def run(settings: Settings, session: str, id: str, actor: str, comment: str | None) -> None:
+        decided = decide(existing(settings.open(), session), id, actor=actor, comment=comment)
+        (print_json if settings.json else _show)(decided)
+
+    return command(run, decide.__name__)
 
 
-@command
-@_session
-@_id
-@_actor
-@_comment
-def deny(settings: Settings, session: str, id: str, actor: str, comment: str | None) -> None:
-    """Refuse to let a tool run."""
-    decided = existing(settings.open(), session).deny(id, actor=actor, comment=comment)
-    (print_json if settings.json else _show)(decided)
+approve = _deciding(convlog.Session.approve)
+deny = _deciding(convlog.Session.deny)
 
 
 def _show(approval: convlog.Approval) -> None:

@@ -1,35 +1,15 @@
 """chat: a conversation in the terminal."""
 
-import getpass
 import logging
-import re
-import secrets
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from importlib import import_module
-from typing import Any
 
 import click
 import msgspec
 
-import convlog
-from convlog.assistant import Assistant, Turn
-from convlog.cli import views
-from convlog.cli.exits import Code, complain
-from convlog.cli.options import Settings, command, model_client
-from convlog.cli.output import counted, err, escaped, print_json
-
-_PREFIX = "terminal-"
-_SHOWN = 6  # messages, on resuming
-_COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE)
-_HELP = """\
-/undo         take back your last message and its answer
-/retry        ask for the last answer again
-/fork [ID]    go on in a fork, and leave this session as it is
-/memory       show what is known about you, and where from
-/forget NAME  remove a fact
-/quit         leave; so does Ctrl-D. Ctrl-C stops an answer"""
+from convlog.assistant import Assistant
+from convlog.cli import terminal
+from convlog.cli.exits import Code
+from convlog.cli.options import Settings, base_url_option, command, login_name, model_client
 
 
 class Profile(msgspec.Struct):
@@ -43,7 +23,7 @@ class Profile(msgspec.Struct):
 @command
 @click.argument("id", metavar="[SESSION]", required=False)
 @click.option("--model", envvar="CONVLOG_MODEL", required=True, metavar="MODEL", help="Default: CONVLOG_MODEL.")
-@click.option("--base-url", metavar="URL", help="Its endpoint. Default: OPENAI_BASE_URL, or else OpenAI's.")
+@base_url_option
 @click.option("--user", metavar="USER", help="Who is talking. Default: the session's user, or your login name.")
 @click.option("--new", is_flag=True, help="Start a new session.")
 @click.option("--system", default="", metavar="TEXT", help="Instructions for the model.")
@@ -60,9 +40,9 @@ def chat(
     tokens: int,
     no_memory: bool,
 ) -> None:
-    """Talk to a model, with every call on record. Type /help for commands.
+    """With no SESSION it resumes your newest one that was started here. Type /help for commands.
 
-    With no SESSION it resumes your newest one that was started here. The API key is read from OPENAI_API_KEY.
+    The API key is read from OPENAI_API_KEY.
     """
     if new and id is not None:
         raise click.UsageError("Give a SESSION or --new, not both. A SESSION that does not exist is started.")
@@ -70,177 +50,10 @@ def chat(
     assistant = Assistant(model_client(base_url), model=model, instructions=system, memory=profile, tokens=tokens)
     log = settings.open(create=True)
     if user is None and (id is None or not log.session(id).exists):
-        user = getpass.getuser()
+        user = login_name()
     if id is None and not new:
-        id = next((info.id for info in log.sessions(user=user) if _is_ours(info)), None)
+        id = next((info.id for info in log.sessions(user=user) if terminal.started_here(info)), None)
     logging.getLogger("convlog.assistant").addHandler(logging.NullHandler())  # failures are shown in the chat
-    if not _Chat(assistant, log.session(_fresh_id() if id is None else id, user=user), settings.json).run():
+    session = log.session(terminal.fresh_id() if id is None else id, user=user)
+    if not terminal.Chat(assistant, session, json=settings.json).run():
         sys.exit(Code.PROBLEMS)
-
-
-def _is_ours(info: convlog.SessionInfo) -> bool:
-    """An application's session is never written to unless it is named."""
-    return info.id.startswith(_PREFIX) and not info.archived
-
-
-def _fresh_id() -> str:
-    return _PREFIX + secrets.token_hex(6)
-
-
-class _Chat:
-    def __init__(self, assistant: Assistant, session: convlog.Session, json: bool) -> None:
-        self._assistant, self._session, self._json = assistant, session, json
-        self._typing = sys.stdin.isatty()
-        self._commands: dict[str, Callable[[str], None]] = {
-            "undo": self._undo,
-            "retry": self._retry,
-            "fork": self._fork,
-            "memory": self._memory,
-            "forget": self._forget,
-            "help": lambda _: err.block(_HELP, 2),
-        }
-
-    def run(self) -> bool:
-        """False if the lines came from a pipe and one of them failed."""
-        self._greet()
-        failed = False
-        for line in filter(str.strip, self._lines()):
-            typed = _COMMAND.fullmatch(line.strip())
-            if typed and typed[1].lower() in ("quit", "exit"):
-                break
-            try:
-                if typed is None:
-                    self._turn(line)
-                else:
-                    self._command(typed[1].lower(), typed[2] or "")
-            except (
-                convlog.ModelError,
-                convlog.InvalidInputError,
-                convlog.ConflictError,
-                convlog.NotFoundError,
-            ) as error:
-                complain(error)
-                failed = True
-                if isinstance(error, convlog.ModelError) and self._typing:
-                    _note("Type /retry to ask again.")
-            except KeyboardInterrupt:
-                if not self._typing:
-                    raise
-                _note("Stopped. What was said so far is kept.")
-        return self._typing or not failed
-
-    def _greet(self) -> None:
-        earlier = self._session.entries(limit=_SHOWN)
-        _note(f"{'Resuming' if earlier else 'Starting'} session {self._session.id}. Type /help for commands.")
-        for entry in earlier if self._typing and not self._json else ():
-            views.entry(entry)
-
-    def _lines(self) -> Iterator[str]:
-        if not self._typing:
-            yield from (line.removeprefix("\ufeff").rstrip("\r\n") for line in sys.stdin)
-            return
-        with suppress(ImportError):  # it gives `input` editing and history, where there is one
-            import_module("readline")
-        while True:
-            try:
-                err.line()
-                yield input("" if self._json else "you> ")
-            except KeyboardInterrupt:
-                err.line()
-                _note("Type /quit or Ctrl-D to leave.")
-            except EOFError:
-                return err.line()
-
-    def _command(self, name: str, argument: str) -> None:
-        if name not in self._commands:
-            raise convlog.InvalidInputError(f"there is no command /{name}, and nothing was sent; type /help")
-        if argument and name not in ("fork", "forget"):
-            raise convlog.InvalidInputError(f"/{name} takes nothing after it")
-        self._commands[name](argument)
-
-    def _turn(self, line: str | None) -> None:
-        if self._json:
-            turn = self._assistant.turn(self._session, line)
-            return self._print({"session": self._session.id, **msgspec.structs.asdict(turn)})
-        begun = False
-
-        def show(piece: str) -> None:
-            nonlocal begun
-            begun = True
-            sys.stdout.write("\n".join(escaped(text.expandtabs(4)) for text in piece.replace("\r", "").split("\n")))
-            sys.stdout.flush()
-
-        try:
-            turn = self._assistant.turn(self._session, line, on_text=show)
-        finally:
-            if begun:
-                print(flush=True)
-        return _report(turn)
-
-    def _undo(self, _argument: str) -> None:
-        """Facts stay, since the user may have had them before. It says which ones came from what was undone."""
-        undone = self._retract(question=True)
-        if not undone:
-            return _note("There is nothing to undo.")
-        _note(f"Took back {counted(len(undone), 'message')}.")
-        for fact in self._session.facts().values():
-            if fact.session == self._session.id and fact.about in undone:
-                _note(f"Your {fact.name} is still remembered; /forget {fact.name} removes it.")
-        return None
-
-    def _retry(self, _argument: str) -> None:
-        self._retract(question=False)
-        self._turn(None)
-
-    def _retract(self, question: bool) -> list[int]:
-        """Takes back all that follows the user's last message, and perhaps that too. Returns their versions."""
-        undone = []
-        while last := self._session.entries(limit=1):
-            role = convlog.read_message(last[0].message).role
-            if role in ("system", "developer") or (role == "user" and not question):
-                break
-            self._session.undo(actor=self._session.user)
-            undone.append(last[0].version)
-            if role == "user":
-                break
-        return undone
-
-    def _fork(self, id: str) -> None:
-        parent = self._session
-        self._session = parent.fork(id=id or _fresh_id(), actor=parent.user)
-        _note(f"Now in session {self._session.id}, a fork of {parent.id}.")
-
-    def _memory(self, _argument: str) -> None:
-        facts = self._session.facts()
-        if self._json:
-            return self._print(facts)
-        return views.facts(facts.values()) if facts else _note("Nothing is known about you yet.")
-
-    def _forget(self, name: str) -> None:
-        if name not in self._session.memory():
-            raise convlog.NotFoundError(f"no fact is named {name!r}; /memory lists them")
-        self._session.forget(name, actor=self._session.user)
-        _note(f"Forgot {name}.")
-
-    @staticmethod
-    def _print(value: Any) -> None:
-        print_json(value)
-        sys.stdout.flush()
-
-
-def _report(turn: Turn) -> None:
-    for name, value in turn.learned.remembered.items():
-        _note(f"Remembered {name} = {views.compact(value)}")
-    for name in turn.learned.forgotten:
-        _note(f"Forgot {name}.")
-    if turn.learned.error:
-        _note(f"Nothing was learned from that: {turn.learned.error}")
-    if turn.summarised.error:
-        _note(f"No summary was written: {turn.summarised.error}")
-    elif turn.summarised.version:
-        _note("Older messages were summarised.")
-
-
-def _note(text: str) -> None:
-    sys.stdout.flush()
-    err.line((text, "dim"))

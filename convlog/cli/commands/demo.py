@@ -31,7 +31,6 @@ class Step(msgspec.Struct):
 
 @command
 def demo(settings: Settings) -> None:
-    """Take a short tour, on a temporary store."""
     with tempfile.TemporaryDirectory(prefix="convlog-demo-") as folder:
         path = Path(folder, "demo.db")
         with convlog.open(f"sqlite:///{path}", key=convlog.generate_key()) as log:

@@ -10,7 +10,7 @@ import click
 import convlog
 from convlog.cli import times, views
 from convlog.cli.exits import Code
-from convlog.cli.options import Settings, command, existing
+from convlog.cli.options import Settings, actor_option, command, existing
 from convlog.cli.output import counted, err, out, print_json
 from convlog.domain.conversations import canonical
 
@@ -23,7 +23,7 @@ Entries = Iterator[convlog.Entry]
 @click.option("--before", type=int, metavar="VERSION", help="Fork just before this message.")
 @click.option("--id", metavar="ID", help="The fork's id. Default: a random one.")
 @click.option("--sandbox", is_flag=True, help="Keep the facts learned in the fork from the user's memory.")
-@click.option("--actor", metavar="NAME", help="Who is forking, for the audit trail.")
+@actor_option
 def fork(
     settings: Settings,
     parent: str,
@@ -33,7 +33,6 @@ def fork(
     sandbox: bool,
     actor: str | None,
 ) -> None:
-    """Branch a session, and print the fork's id."""
     info = settings.open().session(parent).fork(at, before=before, id=id, sandbox=sandbox, actor=actor).info()
     if settings.json:
         print_json(info)
@@ -45,7 +44,6 @@ def fork(
 @command
 @click.argument("id", metavar="SESSION")
 def tree(settings: Settings, id: str) -> None:
-    """Show a session's whole family of forks."""
     members = settings.open().session(id).family()
     if settings.json:
         print_json(iter(members))
@@ -58,10 +56,7 @@ def tree(settings: Settings, id: str) -> None:
 @click.argument("second", metavar="[OTHER]", required=False)
 @click.option("--at", type=times.point, help="Take SESSION at a version, or at a date and time.")
 def diff(settings: Settings, first: str, second: str | None, at: int | datetime | None) -> None:
-    """Show where two transcripts part ways.
-
-    With --at and no OTHER, it compares a session with its own past. The exit code is 1 if they differ.
-    """
+    """With --at and no OTHER, it compares a session with its own past. The exit code is 1 if they differ."""
     if second is None and at is None:
         raise click.UsageError("Name another session, or a point in this one's past with --at.")
     log = settings.open()

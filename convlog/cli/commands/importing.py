@@ -9,7 +9,7 @@ import click
 
 import convlog
 from convlog.cli.exits import Code, complain
-from convlog.cli.options import Settings, command
+from convlog.cli.options import Settings, command, record_options
 from convlog.cli.output import counted, err, out, print_json, progress
 from convlog.formats.importing import Imported, Importer
 from convlog.formats.sources import FORMATS
@@ -23,9 +23,7 @@ _SOURCE = click.Path(exists=True, allow_dash=True)
 @click.option("--user", metavar="USER", help="The user of the conversations that name none.")
 @click.option("--dry-run", is_flag=True, help="Say what would be imported, and write nothing.")
 def import_(settings: Settings, paths: tuple[str, ...], format: str | None, user: str | None, dry_run: bool) -> None:
-    """Import conversations from other systems.
-
-    PATH is a JSON or JSON Lines file, a ChatGPT or Claude.ai export (zipped or unpacked), the Agents SDK's SQLite
+    """PATH is a JSON or JSON Lines file, a ChatGPT or Claude.ai export (zipped or unpacked), the Agents SDK's SQLite
     database, or - for standard input. Importing again adds only what is new, so an interrupted import can simply be
     repeated.
     """
@@ -35,10 +33,7 @@ def import_(settings: Settings, paths: tuple[str, ...], format: str | None, user
         size = Path(path).stat().st_size if path != "-" and Path(path).is_file() else None
         with progress(f"Importing {Path(name).name}", "bytes", size) as advance:
             importer.add(sys.stdin.buffer if path == "-" else path, advance, name)
-    if settings.json:
-        print_json(importer.report)
-    else:
-        out.line(" ".join(_summary(importer.report)))
+    settings.report(importer.report, " ".join(_summary(importer.report)))
     if importer.report.bad:
         sys.exit(Code.PROBLEMS)
 
@@ -46,13 +41,11 @@ def import_(settings: Settings, paths: tuple[str, ...], format: str | None, user
 @command
 @click.argument("source", metavar="FROM")
 @click.argument("target", metavar="TO")
-@click.option("--actor", metavar="WHO", help="Who copies it, for the administrative record.")
-@click.option("--reason", metavar="WHY", help="Why. The record outlives erasure, so name nobody.")
+@record_options
 def copy(settings: Settings, source: str, target: str, actor: str | None, reason: str | None) -> None:
-    """Copy a whole tenant into a store that lacks it.
+    """FROM and TO are URLs. CONVLOG_KEY is the key of both, unless CONVLOG_TARGET_KEY gives TO its own.
 
-    FROM and TO are URLs. CONVLOG_KEY is the key of both, unless CONVLOG_TARGET_KEY gives TO its own. Writes that land
-    in FROM after the copy starts are not in it.
+    Writes that land in FROM after the copy starts are not in it.
     """
     if settings.url is not None:
         raise click.UsageError("copy takes both URLs as arguments, and no --url")
@@ -84,6 +77,7 @@ def _summary(report: Imported) -> list[str]:
     extended = f" and {extend} {report.extended:,}" if report.extended else ""
     size = counted(report.messages, "message") + (f", {counted(report.forks, 'fork')}" if report.forks else "")
     notes = [
+        (report.switched, f"{counted(report.switched, 'session')} moved to the branch that was last seen."),
         (report.unchanged, f"{report.unchanged:,} {'was' if report.unchanged == 1 else 'were'} already there."),
         (report.erased, f"Left out {counted(report.erased, 'erased session')}."),
         (report.empty, f"Left out {counted(report.empty, 'empty conversation')}."),

@@ -17,10 +17,7 @@ all_tenants = click.option("--all-tenants", is_flag=True, help="For every tenant
 
 @command
 def projections(settings: Settings) -> None:
-    """Show each projection's version, lag and error.
-
-    The exit code is 1 if one has an error.
-    """
+    """The exit code is 1 if one has an error."""
     statuses = settings.open().status()
     if settings.json:
         print_json(statuses)
@@ -53,10 +50,7 @@ class _ToTerminal(logging.Handler):
 @click.option("--once", is_flag=True, help="Catch up, and stop.")
 @all_tenants
 def follow(settings: Settings, names: tuple[str, ...], once: bool, all_tenants: bool) -> None:
-    """Keep tables stored and current, as plain SQL tables.
-
-    They hold plain text, even in a store that has a key.
-    """
+    """They hold plain text, even in a store that has a key."""
     log = settings.open()
     if not once:
         stop = threading.Event()
@@ -89,10 +83,7 @@ def follow(settings: Settings, names: tuple[str, ...], once: bool, all_tenants: 
 @click.option("--check", is_flag=True, help="Change nothing, and report where a stored view differs from the log.")
 @all_tenants
 def rebuild(settings: Settings, name: str | None, everything: bool, check: bool, all_tenants: bool) -> None:
-    """Derive a projection again from the events.
-
-    The exit code is 1 if a check finds a difference.
-    """
+    """The exit code is 1 if a check finds a difference."""
     if everything == (name is not None):
         raise click.UsageError("Name one projection, or pass --all.")
     log = settings.open()
@@ -140,10 +131,6 @@ def _waiting(tenants: int) -> str:
 @click.argument("name")
 @all_tenants
 def drop(settings: Settings, name: str, all_tenants: bool) -> None:
-    """Stop storing a table. The log is untouched."""
     if not settings.open().drop_table(name, all_tenants=all_tenants):
         raise convlog.NotFoundError(f"table {name!r} is not stored")
-    if settings.json:
-        print_json({"dropped": name})
-    else:
-        out.line(f"Dropped {name}. `convlog follow {name}` stores it again.")
+    settings.report({"dropped": name}, f"Dropped {name}. `convlog follow {name}` stores it again.")

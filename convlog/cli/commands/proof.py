@@ -1,4 +1,4 @@
-"""signing-key, checkpoint and verify-evidence."""
+"""verify, signing-key, checkpoint and verify-evidence."""
 
 import os
 import sys
@@ -14,36 +14,56 @@ from convlog.cli.exits import Code
 from convlog.cli.options import Settings, command
 from convlog.cli.output import counted, err, out, print_json, progress
 
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
 
 @command
-@click.argument("path", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--checkpoint", type=keys.FILE, help="Also check that the events which it covers are all there.")
+@keys.public_key_option
+def verify(settings: Settings, checkpoint: str | None, public_key: str | None) -> None:
+    """The exit code is 1 if something was."""
+    note, key = None if checkpoint is None else keys.small_file(checkpoint), keys.public(public_key)
+    log = settings.open()
+    with progress("Verifying", "events") as advance:
+        report = log.verify(checkpoint=note, public_key=key, progress=advance)
+    if report.ok and report.unknown_tenant:
+        raise convlog.NotFoundError(f"there is no tenant {log.tenant!r} in this store, so nothing was checked")
+    if settings.json:
+        problems = [{"session": p.session, "version": p.version, "cause": p.cause} for p in report.problems]
+        counts = {"tenant": log.tenant, "keyed": report.keyed, "sessions": report.sessions, "events": report.events}
+        findings = {"checkpoint": report.checkpoint, "problems": problems, "proved": report.proved}
+        print_json({"ok": report.ok, **counts, **findings})
+    else:
+        for problem in report.problems:
+            out.line(str(problem), hang=2)
+        verdict = ("OK", "bold green") if report.ok else (counted(len(report.problems), "problem"), "bold red")
+        size = f"{counted(report.events, 'event')} in {counted(report.sessions, 'session')}"
+        out.line(verdict, f": checked {size} of tenant {log.tenant!r}.")
+        out.line((report.proved, "dim"))
+    if not report.ok:
+        sys.exit(Code.PROBLEMS)
+
+
+@command
+@click.argument("path", metavar="FILE", type=_OUTPUT)
 @click.option("--name", default="convlog", metavar="NAME", help="Shown in every checkpoint, like example.com/chats.")
 def signing_key(settings: Settings, path: Path, name: str) -> None:
-    """Make a key that signs checkpoints and evidence, and print its public key.
-
-    If FILE exists it is left as it is, and its public key is printed.
-    """
+    """It prints the public key. If FILE exists, it is left as it is."""
     if created := not path.exists():
         private = convlog.generate_signing_key(name).private
         with open(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), "w", encoding="utf-8") as file:
-            print(private, file=file, flush=True)
-            os.fsync(file.fileno())
+            print(private, file=file)
+            files.sync(file)
         err.line((f"Wrote the signing key to {path}. Keep it secret, and away from the database.", "dim"))
     public = convlog.public_key_of(keys.small_file(path))
-    if settings.json:
-        print_json({"public_key": public, "created": created})
-    else:
-        out.line(public)
+    settings.report({"public_key": public, "created": created}, public)
 
 
 @command
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Keep it in this file.")
+@click.option("-o", "--output", type=_OUTPUT, help="Keep it in this file.")
 @keys.signing_options
 def checkpoint(settings: Settings, output: Path | None, **signing: str | None) -> None:
-    """Sign all of the tenant's events so far.
-
-    Keep the result outside the database. If the file given to -o holds a checkpoint, the new one must extend it.
-    """
+    """Keep the result outside the database. If the file given to -o holds a checkpoint, the new one must extend it."""
     options = keys.signing(**signing)
     with files.replacing(output) if output else nullcontext() as file:
         replaced = keys.small_file(output).strip() if output and output.is_file() else b""
@@ -66,16 +86,11 @@ def checkpoint(settings: Settings, output: Path | None, **signing: str | None) -
 @click.argument("path", metavar="FILE", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @keys.public_key_option
 @click.option("--checkpoint", type=keys.FILE, help="A checkpoint that you hold, which the evidence must be tied to.")
-@click.option(
-    "--transcript", type=click.Path(dir_okay=False, path_type=Path), help="Draw the page again from the proved events."
-)
+@click.option("--transcript", type=_OUTPUT, help="Draw the page again from the proved events.")
 def verify_evidence(
     settings: Settings, path: Path, public_key: str | None, checkpoint: str | None, transcript: Path | None
 ) -> None:
-    """Check a file of evidence, with no database or secret.
-
-    The exit code is 1 if it does not hold.
-    """
+    """The exit code is 1 if it does not hold."""
     keys.keep_apart(transcript, path, checkpoint, public_key)
     held = None if checkpoint is None else keys.small_file(checkpoint)
     with path.open("rb") as file, files.replacing(transcript) if transcript else nullcontext() as drawn:

@@ -25,7 +25,6 @@ _at = click.option("--at", type=times.point, help="As it stood at a version, or 
 def sessions(
     settings: Settings, user: str | None, since: datetime | None, until: datetime | None, limit: int | None
 ) -> None:
-    """List sessions, newest activity first."""
     log = settings.open()
     found = islice(log.sessions(user=user, since=since, until=until), limit and min(limit, _ALL))
     if settings.json:
@@ -50,7 +49,6 @@ def sessions(
 def show(
     settings: Settings, id: str, at: int | datetime | None, last: int | None, window: int | None, tokens: int | None
 ) -> None:
-    """Show a session, now or in its past."""
     windowed = window is not None or tokens is not None
     if windowed and last is not None:
         raise click.UsageError("--last is for the transcript; for the window, use --window N.")
@@ -80,7 +78,6 @@ def show(
 @click.option("--session", metavar="SESSION", help="The facts that this session sees.")
 @_at
 def memory(settings: Settings, user: str | None, session: str | None, at: int | datetime | None) -> None:
-    """Show a user's facts, and where each came from."""
     if session is None and user is None:
         raise click.UsageError("Name a USER, or a session with --session.")
     if session is None and isinstance(at, int):
@@ -101,7 +98,6 @@ def memory(settings: Settings, user: str | None, session: str | None, at: int | 
 @_at
 @click.option("--full", is_flag=True, help="On a terminal, wrap long details instead of cutting them.")
 def audit(settings: Settings, id: str, at: int | datetime | None, full: bool) -> None:
-    """Show who did what and when, with tool calls."""
     chat = existing(settings.open(), id)
     past = chat.at(chat.version if at is None else at)
     rows = past.view("audit")

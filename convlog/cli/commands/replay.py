@@ -10,7 +10,7 @@ import msgspec
 import convlog
 from convlog.cli import times, views
 from convlog.cli.exits import Code, complain
-from convlog.cli.options import Settings, command, existing, model_client
+from convlog.cli.options import Settings, actor_option, base_url_option, command, existing, model_client
 from convlog.cli.output import counted, err, out, print_json
 from convlog.recording import wire
 
@@ -26,7 +26,6 @@ _AT = "The call behind this version, or the last one up to this date and time."
 @click.option("--at", type=times.point, help=f"{_AT} Default: every call.")
 @click.option("--raw", is_flag=True, help="Print the request's exact bytes. Without --at, a newline follows each.")
 def replay(settings: Settings, id: str, at: int | datetime | None, raw: bool) -> None:
-    """Show what the model was told, and what it said."""
     if raw and settings.json:
         raise click.UsageError("Choose --raw or --json.")
     chat = existing(settings.open(), id)
@@ -49,9 +48,9 @@ def replay(settings: Settings, id: str, at: int | datetime | None, raw: bool) ->
 @click.argument("id", metavar="SESSION")
 @click.option("--at", type=times.point, help=f"{_AT} Default: the last call.")
 @click.option("--model", required=True, metavar="MODEL", help="The model to ask.")
-@click.option("--base-url", metavar="URL", help="Its endpoint. Default: OPENAI_BASE_URL, or else OpenAI's.")
+@base_url_option
 @click.option("--id", "fork", metavar="ID", help="The fork's id. Default: a random one.")
-@click.option("--actor", metavar="NAME", help="Who is asking, for the audit trail.")
+@actor_option
 def rerun(
     settings: Settings,
     id: str,
@@ -61,10 +60,7 @@ def rerun(
     fork: str | None,
     actor: str | None,
 ) -> None:
-    """Send a recorded request to another model, and show both answers.
-
-    The new call is kept in a sandbox fork, and no tool is run. The API key is read from OPENAI_API_KEY.
-    """
+    """The new call is kept in a sandbox fork, and no tool is run. The API key is read from OPENAI_API_KEY."""
     chat = existing(settings.open(), id)
     before = chat.call(None if at is None else chat.at(at).version)
     after = chat.rerun(before.version, model_client(base_url), model=model, id=fork, actor=actor)
@@ -96,7 +92,8 @@ def _raw(call: convlog.Call, end: bytes) -> None:
 
 def _heading(call: convlog.Call) -> None:
     notes = [call.model, times.with_zone(call.time)]
-    notes += [f"for {call.purpose}"] * bool(call.purpose) + [f"retry {call.retry}"] * bool(call.retry)
+    notes += [f"for {call.purpose}"] if call.purpose else []
+    notes += [f"retry {call.retry}"] if call.retry else []
     out.line((f"=== Call v{call.version} of {call.session}", "bold"), "  ", (", ".join(filter(None, notes)), "dim"))
     if not call.exact:
         out.line(("Redacted since: no longer byte-exact.", "yellow"))
@@ -121,7 +118,8 @@ def _told(call: convlog.Call) -> None:
 
 def _said(call: convlog.Call, title: str) -> None:
     notes = [] if call.latency is None else [f"{call.latency:.2f} s"]
-    notes += [counted(call.usage.total, "token")] * bool(call.usage.total) + ["interrupted"] * call.interrupted
+    notes += [counted(call.usage.total, "token")] if call.usage.total else []
+    notes += ["interrupted"] if call.interrupted else []
     out.line((f"--- {title}", "bold"), "  ", (", ".join(notes), "dim"))
     for message in call.replies:
         views.message(message)

@@ -22,10 +22,7 @@ _WIDTH = 300
 def search(
     settings: Settings, words: tuple[str, ...], user: str | None, limit: int, using: str, sandboxes: bool, full: bool
 ) -> None:
-    """Find messages, best first.
-
-    It reads the log, unless `convlog follow search` has stored an index.
-    """
+    """It reads the log, unless `convlog follow search` has stored an index."""
     text = " ".join(words)
     hits = settings.open().search(text, user=user, limit=limit, using=using, sandboxes=sandboxes)
     if settings.json:
@@ -46,4 +43,5 @@ def _excerpt(said: str, text: str) -> str:
     places = (re.search(re.escape(word), said, re.IGNORECASE) for word in sorted(text.split(), key=len, reverse=True))
     place = next((found.start() for found in places if found), 0)
     start = max(0, min(place - _WIDTH // 3, len(said) - _WIDTH))
-    return "..." * bool(start) + said[start : start + _WIDTH] + "..." * (start + _WIDTH < len(said))
+    end = start + _WIDTH
+    return ("..." if start else "") + said[start:end] + ("..." if end < len(said) else "")

@@ -8,7 +8,7 @@ import click
 
 import convlog
 from convlog.cli import times
-from convlog.cli.options import Settings, command
+from convlog.cli.options import Settings, actor_option, command, record_options
 from convlog.cli.output import err, out, print_json
 
 
@@ -17,10 +17,7 @@ from convlog.cli.output import err, out, print_json
 @click.option("--port", type=click.IntRange(0, 65535), default=8700, show_default=True, help="0 takes a free one.")
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A name by which clients reach it.")
 def serve(settings: Settings, host: str, port: int, names: tuple[str, ...]) -> None:
-    """Run the inspector and the HTTP API, and print their address.
-
-    If the tenant has no token, the address is a sign-in link that lasts for this run.
-    """
+    """If the tenant has no token, the address is a sign-in link that lasts for this run."""
     if not all(map(find_spec, ("litestar", "uvicorn", "jinja2"))):
         raise click.ClickException("the server is an extra; in your clone of convlog, run: pip install '.[server]'")
     from convlog import server
@@ -47,25 +44,18 @@ def serve(settings: Settings, host: str, port: int, names: tuple[str, ...]) -> N
 @command
 @click.argument("name")
 @click.option("--role", type=click.Choice(["read", "write", "admin"]), default="read", show_default=True)
-@click.option("--actor", metavar="NAME", help="Who is granting it, for the record.")
+@actor_option
 def grant(settings: Settings, name: str, role: convlog.Role, actor: str | None) -> None:
-    """Make a token for the server, and print it once.
-
-    NAME is the actor on what the token writes.
-    """
+    """NAME is the actor on what the token writes."""
     log = settings.open(create=True)
     secret = log.create_token(name, role, actor=actor)
-    if settings.json:
-        print_json({"name": name, "role": role, "tenant": log.tenant, "token": secret})
-        return
-    out.line(secret)
+    settings.report({"name": name, "role": role, "tenant": log.tenant, "token": secret}, secret)
     if out.console:
         err.line(("Keep it now: only its hash is stored.", "dim"))
 
 
 @command
 def tokens(settings: Settings) -> None:
-    """List the tenant's tokens."""
     found = settings.open().tokens()
     if settings.json:
         print_json(found)
@@ -75,12 +65,7 @@ def tokens(settings: Settings) -> None:
 
 @command
 @click.argument("name")
-@click.option("--actor", metavar="NAME", help="Who is revoking it, for the record.")
-@click.option("--reason", metavar="TEXT", help="Why, for the record.")
+@record_options
 def revoke(settings: Settings, name: str, actor: str | None, reason: str | None) -> None:
-    """Revoke a token, at once and on every server."""
     settings.open().revoke_token(name, actor=actor, reason=reason)
-    if settings.json:
-        print_json({"revoked": name})
-    else:
-        out.line(f"Revoked {name!r}.")
+    settings.report({"revoked": name}, f"Revoked {name!r}.")

@@ -58,7 +58,7 @@ def to_chat(message: Message, dropped: Counter[str]) -> list[Message]:
 
 def tool_fields(fields: Fields) -> Fields:
     """Those of a conversation's fields that say which tools the model had."""
-    kept = {key: fields[key] for key in ("tools", "functions", "parallel_tool_calls") if key in fields}
+    kept: Fields = {key: fields[key] for key in ("tools", "functions", "parallel_tool_calls") if key in fields}
     if isinstance(kept.get("tools"), list):
         kept["tools"] = [_tool(tool) for tool in kept["tools"]]
     return kept

@@ -1,14 +1,16 @@
 """export."""
 
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
+import convlog
 from convlog.cli import files, keys
-from convlog.cli.options import Settings, command
+from convlog.cli.options import Settings, command, record_options
 from convlog.cli.output import counted, err, print_json, progress
 from convlog.formats import exporting
 
@@ -27,44 +29,53 @@ _SUFFIXES = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 @click.option("--from", "first", type=click.IntRange(0), metavar="V", help="The first version of the evidence.")
 @click.option("--to", "last", type=click.IntRange(0), metavar="V", help="Its last version.")
 @keys.signing_options
-@click.option("--actor", metavar="WHO", help="Who exports it, for the administrative record.")
-@click.option("--reason", metavar="WHY", help="Why. The record outlives erasure, so name nobody.")
-def export(settings: Settings, ids: tuple[str, ...], user: str | None, output: str, **options: Any) -> None:
-    """Export transcripts, a table, everything about a user, or evidence.
-
-    With no SESSION it exports every transcript, oldest first. To answer a subject-access request, use
+@record_options
+def export(
+    settings: Settings,
+    ids: tuple[str, ...],
+    user: str | None,
+    output: str,
+    format: str | None,
+    table: str | None,
+    bare: bool,
+    everything: bool,
+    evidence: bool,
+    actor: str | None,
+    reason: str | None,
+    **evidence_options: Any,
+) -> None:
+    """With no SESSION it exports every transcript, oldest first. To answer a subject-access request, use
     --user USER -o FILE.zip: a ZIP file implies --everything.
     """
-    who = {name: options.pop(name) for name in ("actor", "reason")}
-    bare, everything, evidence = (options.pop(name) for name in ("bare", "everything", "evidence"))
-    shape = {"format": options.pop("format"), "table": options.pop("table"), "bare": bare}
-    suffix = Path(output).suffix.lower()
-    everything = everything or (suffix == ".zip" and not (evidence or any(shape.values())))
-    if any(shape.values()) + everything + evidence > 1:
+    suffix, as_text = Path(output).suffix.lower(), bool(format or table or bare)
+    everything = everything or (suffix == ".zip" and not (evidence or as_text))
+    if as_text + everything + evidence > 1:
         raise click.UsageError("choose one of --everything, --evidence and a format")
-    if not evidence and any(value is not None for value in options.values()):
+    if not evidence and any(value is not None for value in evidence_options.values()):
         raise click.UsageError("a range, a key, an origin or a checkpoint goes with --evidence")
+    request = {"user": user, "actor": actor, "reason": reason}
     if everything or evidence:
         if len(ids) + (user is not None) != 1 or output == "-":
             raise click.UsageError("name one SESSION or a --user, and a file with -o")
-        subject = {"session": ids[0] if ids else None, "user": user}
-        _export_record(settings, output, subject | who, options if evidence else None)
+        request["session"] = ids[0] if ids else None
+        if evidence:
+            _export_record(settings, output, convlog.Log.export_evidence, request | _signed(output, **evidence_options))
+        else:
+            _export_record(settings, output, convlog.Log.export, request)
     elif suffix in (".zip", ".html", ".htm"):
         raise click.UsageError("this writes plain text; --everything writes a ZIP file, and --evidence a page")
     else:
-        shape["format"] = shape["format"] or _SUFFIXES.get(suffix)
-        _export_transcripts(settings, ids, user, output, shape | who)
+        shape = {"format": format or _SUFFIXES.get(suffix), "table": table, "bare": bare}
+        _export_transcripts(settings, output, {"ids": ids or None, **shape, **request})
 
 
-def _export_transcripts(
-    settings: Settings, ids: tuple[str, ...], user: str | None, output: str, options: dict[str, Any]
-) -> None:
+def _export_transcripts(settings: Settings, output: str, options: dict[str, Any]) -> None:
     to_file, unit = output != "-", "row" if options["table"] else "message"
     # The target is checked first: reading a SQLite file's header while it is open would release this process's locks.
     with files.replacing(Path(output)) if to_file else nullcontext(files.safe_stdout()) as file:
         log = settings.open()
         with progress("Exporting", f"{unit}s") if to_file or not sys.stdout.isatty() else nullcontext() as advance:
-            report = exporting.export_file(log, file, ids=ids or None, user=user, progress=advance, **options)
+            report = exporting.export_file(log, file, progress=advance, **options)
     if to_file and settings.json:
         print_json(report)
     elif to_file:
@@ -72,19 +83,25 @@ def _export_transcripts(
     if report.empty:
         lacking = "reply to learn from" if options["format"] == "fine-tuning" else f"{unit}s"
         err.line(f"Left out {counted(report.empty, 'session')} with no {lacking}.")
-    if user is not None and not ids:
+    for what, number in report.left_out.items():
+        err.line(f"Left out {what}: {number:,}.")
+    if options["user"] is not None and not options["ids"]:
         held = "This is one table" if options["table"] else "These are transcripts"
         err.line(f"{held} only. For all that is held about a user, use --everything -o FILE.zip.")
 
 
-def _export_record(settings: Settings, output: str, asked: dict[str, Any], evidence: dict[str, Any] | None) -> None:
-    if evidence:
-        keys.keep_apart(output, evidence["signing_key"], evidence["previous"], evidence["public_key"])
-        asked |= {"first": evidence.pop("first"), "last": evidence.pop("last")} | keys.signing(**evidence)
+def _signed(output: str, first: int | None, last: int | None, **signing: str | None) -> dict[str, Any]:
+    keys.keep_apart(output, signing["signing_key"], signing["previous"], signing["public_key"])
+    return {"first": first, "last": last, **keys.signing(**signing)}
+
+
+def _export_record(
+    settings: Settings, output: str, write: Callable[..., convlog.Export], request: dict[str, Any]
+) -> None:
     with files.replacing(Path(output)) as file:
         log = settings.open()
         with progress("Exporting", "events") as advance:
-            report = (log.export_evidence if evidence else log.export)(file, **asked, progress=advance)
+            report = write(log, file, **request, progress=advance)
     if settings.json:
         print_json(report)
     else:

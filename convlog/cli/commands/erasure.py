@@ -1,0 +1,159 @@
+"""erase, expire, receipt, reapply and redact."""
+
+import re
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from datetime import timedelta
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import click
+
+import convlog
+from convlog.cli import files, prompts
+from convlog.cli.options import Settings, command, record_options, require_subject, stacked, subject_options
+from convlog.cli.output import Printer, counted, err, out, print_json, progress
+
+Report = TypeVar("Report", convlog.Erasure, convlog.Redaction)
+
+_SHOWN = 20  # lines of one kind; --json has them all
+_HOURS = {"h": 1, "hour": 1, "d": 24, "day": 24, "w": 168, "week": 168, "y": 8760, "year": 8760}
+
+_guarded = stacked(
+    click.option("--dry-run", is_flag=True, help="Only show what it would do."), prompts.yes_option, record_options
+)
+_receipt = click.option("--receipt", type=Path, metavar="FILE", help="Add the erasure's receipt to this file.")
+
+
+def _duration(text: str) -> timedelta:
+    parts = re.fullmatch(r"([0-9]{1,5}) ?([a-z]+?)s?", text.strip().lower())
+    if parts is None or parts[2] not in _HOURS:
+        raise click.BadParameter(f"{text!r}: write it like 180d, 12h, 6w or 2y")
+    return timedelta(hours=int(parts[1]) * _HOURS[parts[2]])
+
+
+@command
+@subject_options
+@click.option("--all", "everything", is_flag=True, help="All that the tenant named by --tenant holds.")
+@_receipt
+@_guarded
+def erase(settings: Settings, everything: bool, receipt: Path | None, yes: bool, **request: Any) -> None:
+    if everything + (request["user"] is not None) + (request["session"] is not None) != 1:
+        raise click.UsageError("Pass one of --user, --session and --all.")
+    if everything and settings.tenant is None:
+        raise click.UsageError("With --all, name the tenant with --tenant.")
+    log = settings.open()
+    report = _erasing(settings, log.erase, yes, receipt, tenant=log.tenant if everything else None, **request)
+    if not report.events:  # it may be a typing mistake
+        raise convlog.NotFoundError(f"nothing by that name is stored in tenant {log.tenant!r}")
+
+
+@command
+@click.option("--inactive-for", type=_duration, required=True, metavar="TIME", help="Like 180d, 12h, 6w or 2y.")
+@_receipt
+@_guarded
+def expire(settings: Settings, receipt: Path | None, yes: bool, **request: Any) -> None:
+    """If holds keep some, the others are erased and the exit code is 4."""
+    _erasing(settings, settings.open().expire, yes, receipt, **request)
+
+
+@command
+def receipt(settings: Settings) -> None:
+    text = settings.open().receipt()
+    if settings.json:
+        print_json({"receipt": text})
+    else:
+        sys.stdout.write(text)
+
+
+@command
+@click.argument("receipts", nargs=-1, required=True, type=click.File("rb"), metavar="FILE...")
+@_guarded
+def reapply(settings: Settings, receipts: tuple[IO[bytes], ...], yes: bool, **request: Any) -> None:
+    text = "\n".join(map(_read_receipt, receipts))
+    _erasing(settings, settings.open().reapply, yes, None, receipt=text, **request)
+
+
+@command
+@click.argument("text", required=False)
+@subject_options
+@_guarded
+def redact(settings: Settings, text: str | None, yes: bool, **request: Any) -> None:
+    """Without TEXT, which would show in `ps`, it is asked for or read from standard input."""
+    require_subject(request["user"], request["session"])
+    log = settings.open()
+    text = prompts.secret("Text to redact") if text is None else text
+    report = _confirmed(log.redact, _show_redaction, yes, text=text, **request)
+    _print(settings, report, _show_redaction)
+
+
+def _read_receipt(file: IO[bytes]) -> str:
+    """A copy that failed leaves an empty file, which must not pass for a restore that is complete."""
+    text = file.read().decode("utf-8-sig", "replace").removesuffix("\n")
+    if not text.strip():
+        raise convlog.InvalidInputError(f"{file.name} is empty, so nothing was erased; give a file that holds receipts")
+    return text
+
+
+def _confirmed(
+    act: Callable[..., Report], show: Callable[[Printer, Report], None], yes: bool, /, **request: Any
+) -> Report:
+    if not (yes or request["dry_run"]):
+        show(err, act(**request | {"dry_run": True}))
+        prompts.confirm()
+    with progress("Working", "events") as advance:
+        return act(**request, progress=advance)
+
+
+def _erasing(
+    settings: Settings, act: Callable[..., convlog.Erasure], yes: bool, path: Path | None, /, **request: Any
+) -> convlog.Erasure:
+    """The receipt's file is opened first, so that a bad path erases nothing."""
+    with path.open("a", encoding="utf-8") if path and not request["dry_run"] else nullcontext() as file:
+        try:
+            report, held = _confirmed(act, _show_erasure, yes, **request), None
+        except convlog.HeldError as error:
+            report, held = error.report, error
+        if file:
+            file.write(report.receipt)
+            files.sync(file)
+    if held is None or report.receipt or report.held:
+        _print(settings, report, _show_erasure)
+    if held:
+        raise held
+    return report
+
+
+def _print(settings: Settings, report: Report, show: Callable[[Printer, Report], None]) -> None:
+    if settings.json:
+        print_json(report)
+    else:
+        show(out, report)
+
+
+def _show_erasure(to: Printer, report: convlog.Erasure) -> None:
+    who = f"{counted(len(report.users), 'user')} and {counted(len(report.sessions), 'session')}"
+    size = f"{counted(report.events, 'event')}, with {counted(report.facts, 'change')} to facts"
+    to.line(("Would erase" if report.dry_run else "Erased", "bold"), f" {who}: {size}.")
+    _some(to, [f"user {name!r}" for name in report.users])
+    _some(to, [f"session {name!r}" for name in report.sessions])
+    if report.quoted_in:
+        to.line("Calls in other sessions quoted those facts, and still hold them; `convlog redact` masks text there:")
+        _some(to, [f"session {name!r}, version {version}" for name, version in report.quoted_in])
+    if report.held:
+        to.line(f"Holds keep {counted(len(report.held), 'session')}:")
+        _some(to, [f"session {name!r}" for name in report.held])
+
+
+def _show_redaction(to: Printer, report: convlog.Redaction) -> None:
+    size = f"{counted(report.events, 'event')}, in {counted(len(report.sessions), 'session')}"
+    to.line(("Would mask" if report.dry_run else "Masked", "bold"), f" the text in {size}.")
+    _some(to, [f"session {name!r}: {counted(len(found), 'event')}" for name, found in report.sessions.items()])
+
+
+def _some(to: Printer, lines: list[str]) -> None:
+    for line in lines[:_SHOWN]:
+        to.line("  ", line, hang=2)
+    if len(lines) > _SHOWN:
+        to.line(f"  and {len(lines) - _SHOWN:,} more, which --json lists")
