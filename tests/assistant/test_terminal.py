@@ -4,20 +4,18 @@ import json
 import pytest
 from people import found, user
 
-from convlog.cli import main
+from cli.conftest import bare_cli  # noqa: F401
 from lib.model import Raw
 
 
 @pytest.fixture
-def cli(url, model, capsys, monkeypatch):
+def cli(url, model, bare_cli, monkeypatch):  # noqa: F811
     for name, value in (model.environment | {"CONVLOG_URL": url, "CONVLOG_MODEL": "m", "LOGNAME": "alice"}).items():
         monkeypatch.setenv(name, value)
 
     def run(command, *lines):
         monkeypatch.setattr("sys.stdin", io.StringIO("".join(f"{line}\r\n" for line in lines)))
-        with pytest.raises(SystemExit) as exit:
-            main(command.split())
-        return exit.value.code, *capsys.readouterr()
+        return bare_cli(*command.split())
 
     return run
 

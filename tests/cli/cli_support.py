@@ -5,7 +5,11 @@ import pty
 import subprocess
 import sys
 
+import pytest
+
 COMMAND = [sys.executable, "-m", "convlog"]
+
+on_both_stores = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 
 
 def on_terminal(*arguments):

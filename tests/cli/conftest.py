@@ -17,6 +17,12 @@ class Result(NamedTuple):
 
 
 @pytest.fixture
+def url(request):
+    """The commands are thin, so only the tests marked `on_both_stores` run on Postgres too."""
+    return request.getfixturevalue(f"{getattr(request, 'param', 'sqlite')}_url")
+
+
+@pytest.fixture
 def bare_cli(capsys, monkeypatch, tmp_path):
     """In an empty folder, with no URL set."""
     (tmp_path / "work").mkdir()

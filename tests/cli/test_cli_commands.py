@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from cli_support import said
+from cli_support import on_both_stores, said
 
 import convlog
 
@@ -29,6 +29,7 @@ def edit_a_row(url):
             connection.execute(f"ALTER TABLE convlog.events DISABLE TRIGGER USER; {edit.format('convlog.')}")
 
 
+@on_both_stores
 def test_the_corpus_is_imported_replayed_forked_rebuilt_verified_and_exported(cli, corpus, monkeypatch):
     monkeypatch.setenv("CONVLOG_KEY", cli("keygen").out.strip())
     [source] = (corpus / "chat").glob("*.jsonl")
@@ -130,6 +131,7 @@ def test_diff_shows_what_follows_the_shared_start_and_exits_1(cli, chat):
     assert past.code == 1 and "+ v5 assistant" in past.out and "three" not in past.out
 
 
+@on_both_stores
 def test_an_edited_row_fails_verify_and_reads(cli, chat, url):
     assert cli("verify").code == 0
     edit_a_row(url)

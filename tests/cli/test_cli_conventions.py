@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli_support import COMMAND, on_terminal, said
+from cli_support import COMMAND, on_both_stores, on_terminal, said
 
 import convlog
 from lib.cluster import free_port
@@ -47,6 +47,7 @@ def test_an_empty_url_does_not_fall_back(bare_cli, monkeypatch):
     assert (bare_cli("migrate").code, list(Path().iterdir())) == (2, [])
 
 
+@on_both_stores
 def test_each_kind_of_failure_has_its_exit_code(cli, log, monkeypatch):
     log.session("cake").append(said("one"))
     expected = {

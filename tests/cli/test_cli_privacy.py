@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cli_support import COMMAND, said
+from cli_support import COMMAND, on_both_stores, said
 
 import convlog
 from support.intruder import contents
@@ -49,6 +49,7 @@ def answering(url, arguments, *answers):
 
 
 @pytest.mark.parametrize("command", REMOVALS)
+@on_both_stores
 def test_a_removal_shows_its_plan_and_needs_yes_without_a_terminal(cli, log, url, pipe_in, command):
     before = contents(url)
     pipe_in(b"y\n")
@@ -101,7 +102,6 @@ def test_holds_are_listed_safely_and_give_exit_code_4(cli, log):
     assert [line.split()[2] for line in cli("actions").out.splitlines()[1:]] == ["hold", "expire", "release"]
 
 
-@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_receipts_are_added_to_a_file_and_applied_to_a_restored_backup(cli, log, tmp_path):
     log.session("other").append(said("hello"))
     log.close()
@@ -119,6 +119,7 @@ def test_receipts_are_added_to_a_file_and_applied_to_a_restored_backup(cli, log,
     assert cli("sessions", "--json", "--url", "sqlite:///backup.db").json == []
 
 
+@on_both_stores
 def test_a_key_is_added_from_the_environment_and_rotated_from_standard_input(cli, monkeypatch, pipe_in):
     first, second = convlog.generate_key(), convlog.generate_key()
     pipe_in(f"{second}\r\n".encode())

@@ -2,7 +2,7 @@ import subprocess
 import time
 
 import pytest
-from cli_support import COMMAND, said
+from cli_support import COMMAND, on_both_stores, said
 
 import convlog
 from support.intruder import dump, intrude, shows
@@ -18,6 +18,7 @@ def sql(url, statement):
         return database.sql(statement)
 
 
+@on_both_stores
 def test_a_table_is_followed_checked_mended_and_dropped(cli, log, url):
     log.session("chat").append(said("hi", "hello"))
     assert "not stored" in cli("projections").out
@@ -62,6 +63,7 @@ def test_mistaken_names_get_their_exit_codes(cli, log):
     assert [cli(*words).code for words in mistakes] == [2, 3, 2, 2]
 
 
+@on_both_stores
 def test_follow_keeps_every_tenant_current_until_it_is_terminated(cli, log):
     command = [*COMMAND, "follow", "audit", "--all-tenants"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as follower:

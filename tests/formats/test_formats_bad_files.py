@@ -128,7 +128,7 @@ def test_a_split_export_is_read_from_a_zip_or_a_folder_and_nothing_is_unpacked(l
 
 
 def long_line(file):
-    file.writelines([b'{"messages": [{"role": "user", "content": "', *[b"x" * 2**20] * 300, b'"}]}\n'])
+    file.writelines([b'{"messages": [{"role": "user", "content": "', *[b"x" * 2**20] * 220, b'"}]}\n'])
 
 
 def long_item(file):

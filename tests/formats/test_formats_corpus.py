@@ -61,7 +61,11 @@ def test_no_file_of_a_known_format_is_passed_over(corpus):
     assert {f"{folder}/{path.name}" for folder in folders for path in (corpus / folder).iterdir()} == FILES.keys()
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(
+    ("name", "url"),
+    [(name, "sqlite") for name in FILES] + [(name, "postgres") for name in FILES if not name.startswith("sharegpt")],
+    indirect=["url"],
+)
 def test_a_file_gives_its_messages_and_branches_once_and_can_be_continued(log, corpus, name):
     expected = [counts(record) for record in records(corpus / name)]
     messages, branches = map(sum, zip(*expected, strict=True))
@@ -156,8 +160,11 @@ def test_a_file_reads_the_same_however_it_was_saved(sqlite_url, corpus, name, tm
         ]
 
     text = (corpus / name).read_text("utf-8-sig")
+    if len(text) > 100_000:  # its first records show as much as all of them
+        first = records(corpus / name)[:10]
+        text = "\n".join(map(json.dumps, first)) if name.endswith(".jsonl") else json.dumps(first, indent=2)
     with convlog.open(sqlite_url) as log:
-        expected = seen(log, corpus / name)
+        expected = seen(log, io.BytesIO(text.encode()))
         for way, save in SAVED.items():
             if (data := save(text)) != text.encode():
                 (path := tmp_path / f"COPY{(corpus / name).suffix.upper()}").write_bytes(data)

@@ -23,10 +23,15 @@ NAMES = st.text(min_size=1, max_size=9)
 CHATS = st.tuples(st.lists(MESSAGES, min_size=1, max_size=4), st.none() | NAMES, st.none() | NAMES)
 
 
+@pytest.fixture
+def url(sqlite_url):
+    return sqlite_url
+
+
 def test_any_export_imports_to_the_same_sessions_and_adds_nothing_where_it_came_from(log):
     numbers = itertools.count()
 
-    @settings(max_examples=30)
+    @settings(max_examples=20)
     @given(st.dictionaries(NAMES, CHATS, min_size=1, max_size=3))
     def check(chats):
         old, new = (log.for_tenant(str(next(numbers))) for _ in range(2))

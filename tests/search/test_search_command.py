@@ -1,20 +1,14 @@
-import json
+from functools import partial
 
 import pytest
 from search_support import say
 
-from convlog.cli import main
+from cli.conftest import bare_cli  # noqa: F401
 
 
 @pytest.fixture
-def search(url, capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(["--url", url, "search", *arguments])
-        assert exit.value.code == 0
-        return capsys.readouterr()
-
-    return run
+def search(url, bare_cli):  # noqa: F811
+    return partial(bare_cli, "--url", url, "search")
 
 
 def test_a_hit_shows_its_place_and_the_text_around_the_word_made_safe(log, search):
@@ -28,7 +22,7 @@ def test_a_hit_shows_its_place_and_the_text_around_the_word_made_safe(log, searc
 def test_options_narrow_the_search_and_finding_nothing_is_no_error(log, search):
     for user in ("alice", "bob"):
         log.session(user, user=user).append(say("我要退款", "退款了"))
-    [hit] = json.loads(search("退款", "--user=alice", "--limit=1", "--json").out)
+    [hit] = search("退款", "--user=alice", "--limit=1", "--json").json
     assert (hit["session"], hit["version"], hit["message"]["content"]) == ("alice", 2, "退款了")
-    assert tuple(search("absent")) == ("", "No messages found.\n")
-    assert json.loads(search("absent", "--json").out) == []
+    assert search("absent") == (0, "", "No messages found.\n")
+    assert search("absent", "--json").json == []
