@@ -1,3 +1,5 @@
+from msgspec.structs import replace
+
 import convlog
 
 
@@ -49,3 +51,8 @@ def texts(chat):
 
 def kinds(chat):
     return [event.kind for event in chat.events()]
+
+
+def stored(chat):
+    """All that its events hold, but for times, whose digits could pass for a secret's."""
+    return repr([event.message if hasattr(event, "raw") else replace(event, micros=0) for event in chat.events()])

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from convlog.compliance import targets
-from convlog.compliance.erasure import batches
+from convlog.compliance.targets import batches
 from convlog.domain.events import Administered
 from convlog.errors import ConflictError, ErasedError, NotFoundError, TamperedError
 from convlog.repository import admin, listing
@@ -15,7 +15,6 @@ from convlog.repository.handles import TenantRef
 from convlog.repository.listing import SessionInfo
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import USER
-from convlog.stores.contract import as_json
 from convlog.stores.records import StreamRow
 
 _PAGE = 200
@@ -45,12 +44,10 @@ class Subject(msgspec.Struct):
         self._check_steady()
 
     def _check_steady(self) -> None:
-        for rows in batches(self.rows, _PAGE):
-            now = self.tenant.store.streams("streams", tenant=self.tenant.id, ids=as_json([row.id for row in rows]))
-            if {row.id: row.tip.epoch for row in now} != {row.id: row.tip.epoch for row in rows}:
-                raise ConflictError(
-                    f"an erasure or redaction reached {self.name!r} during the export; discard it, and export again"
-                ) from None
+        if any(targets.overtaken(self.tenant, rows) for rows in batches(self.rows, _PAGE)):
+            raise ConflictError(
+                f"an erasure or redaction reached {self.name!r} during the export; discard it, and export again"
+            ) from None
 
 
 def tenant_of(ref: TenantRef) -> Tenant:
@@ -59,15 +56,10 @@ def tenant_of(ref: TenantRef) -> Tenant:
     return tenant
 
 
-def row_of(tenant: Tenant, type: str, name: str) -> StreamRow:
-    if (row := targets.find(tenant, type, name)) is None:
-        raise NotFoundError(f"there is no {type} {name!r} in tenant {tenant.name!r}")
-    return row
-
-
-def select(tenant: Tenant, type: str, name: str) -> Subject:
+def select(ref: TenantRef, type: str, name: str) -> Subject:
     """Which user a session is filed under is not sealed, so its own events must agree before it is exported."""
-    row, scope = row_of(tenant, type, name), targets.Scope(tenant, dry_run=True)
+    tenant, row = targets.require(ref, type, name)
+    scope = targets.Scope(tenant)
     subject = Subject(tenant, name, row if type == USER else None, [])
     for ids in batches(scope.sessions_of(row.id) if subject.user else [row.id], _PAGE):
         rows = {tenant.open(found).name: found for found in scope.rows(ids)}
