@@ -77,7 +77,7 @@ class Batches:
         batch.rows = with_vectors(self._table.columns, batch.rows)
 
     def reader(self, tenant: Tenant) -> feed.Reader:
-        if self._reader is None or self._reader.tenant.id != tenant.id:
+        if self._reader is None or self._reader.tenant is not tenant:
             kinds = self._table.kinds
             self._reader = feed.Reader(tenant, None if kinds is None else {*kinds, Redacted.kind})
         return self._reader

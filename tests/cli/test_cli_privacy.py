@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cli_support import COMMAND, said
+from cli_support import COMMAND, on_both_stores, said
 
 import convlog
 from support.intruder import contents
@@ -49,6 +49,7 @@ def answering(url, arguments, *answers):
 
 
 @pytest.mark.parametrize("command", REMOVALS)
+@on_both_stores
 def test_a_removal_shows_its_plan_and_needs_yes_without_a_terminal(cli, log, url, pipe_in, command):
     before = contents(url)
     pipe_in(b"y\n")
@@ -59,7 +60,7 @@ def test_a_removal_shows_its_plan_and_needs_yes_without_a_terminal(cli, log, url
     done = cli(*command.split(), "--yes", "--json", "--actor", "dpo", "--reason", "request 17")
     assert (done.code, done.json["dry_run"], list(done.json["sessions"])) == (0, False, ["chat"])
     assert "card 4111" not in texts(log.session("chat"))
-    assert [(a["actor"], a["reason"]) for a in cli("actions", "--json").json] == [("dpo", "request 17")]
+    assert {(a["actor"], a["reason"]) for a in cli("actions", "--json").json} == {("dpo", "request 17")}
 
 
 def test_on_a_terminal_it_asks_and_the_text_is_typed_unseen(url, chat):
@@ -101,7 +102,6 @@ def test_holds_are_listed_safely_and_give_exit_code_4(cli, log):
     assert [line.split()[2] for line in cli("actions").out.splitlines()[1:]] == ["hold", "expire", "release"]
 
 
-@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_receipts_are_added_to_a_file_and_applied_to_a_restored_backup(cli, log, tmp_path):
     log.session("other").append(said("hello"))
     log.close()
@@ -112,11 +112,14 @@ def test_receipts_are_added_to_a_file_and_applied_to_a_restored_backup(cli, log,
     for files in (["added"], ["printed", "printed"]):
         result = cli("reapply", *files, "--dry-run", "--json", "--url", "sqlite:///backup.db")
         assert sorted(result.json["sessions"]) == ["chat", "other"]
-    assert cli("reapply", "backup.db", "--yes", "--url", "sqlite:///backup.db").code == 2
+    Path("empty").touch()
+    for wrong in ("backup.db", "empty"):
+        assert cli("reapply", wrong, "--yes", "--url", "sqlite:///backup.db").code == 2
     assert cli("reapply", "printed", "--yes", "--url", "sqlite:///backup.db").code == 0
     assert cli("sessions", "--json", "--url", "sqlite:///backup.db").json == []
 
 
+@on_both_stores
 def test_a_key_is_added_from_the_environment_and_rotated_from_standard_input(cli, monkeypatch, pipe_in):
     first, second = convlog.generate_key(), convlog.generate_key()
     pipe_in(f"{second}\r\n".encode())

@@ -4,7 +4,7 @@ import pytest
 from residue import recoverable, traces
 
 import convlog
-from support.intruder import contents
+from support.intruder import contents, intrude, sqlite_path
 from support.samples import read_everything, say, texts, use_everything
 from support.workers import FORK, Child
 
@@ -72,16 +72,47 @@ def test_the_record_says_who_and_why_and_no_longer_whom(log):
 
 
 def test_a_tenant_is_emptied_and_no_other(log, url):
-    acme = log.for_tenant("acme")
+    acme = log.for_tenant("acme-corp")
     use_everything(log)
     acme.session("acme-chat", user="acme-user").append(say("acme-words"))
     use_everything(acme)
-    before, planned = read_everything(log), acme.erase(tenant="acme", dry_run=True)
-    report = acme.erase(tenant="acme")
+    before, planned = read_everything(log), acme.erase(tenant="acme-corp", dry_run=True)
+    report = acme.erase(tenant="acme-corp")
     assert (sorted(report.sessions), report.events) == (sorted(planned.sessions), planned.events)
     assert (len(report.sessions), sorted(report.users)) == (6, ["acme-user", "alice", "bob"])
     assert (ids(acme), acme.memory("alice"), acme.verify().ok, read_everything(log)) == ([], {}, True, before)
     assert not traces(recoverable(url), "acme-")
+
+
+def test_erased_tenants_are_still_found_by_name_and_by_jobs_that_cover_every_tenant(log, open_log):
+    for name in ("acme", "globex"):
+        log.for_tenant(name).session("chat").append(say("hello"))
+        log.for_tenant(name).erase(tenant=name)
+    open_log().change_key(key := convlog.generate_key())
+    for name in ("acme", "globex"):
+        tenant = open_log(tenant=name, key=key)
+        assert [action.action for action in tenant.actions()] == ["erase", "change-key"]
+        assert tenant.session("chat").append(say("anew")) == 1 and tenant.verify().ok
+
+
+def test_a_tenant_that_is_used_again_after_its_erasure_is_stored_under_its_name(log, open_log, url):
+    acme, follower = log.for_tenant("acme"), open_log()
+    acme.session("chat").append(say("hello"))
+    acme.erase(tenant="acme")
+    acme.session("chat").append(say("anew"))
+    follower.catch_up("audit", all_tenants=True)
+    with intrude(url) as intruder:
+        table = "view_audit" if sqlite_path(url) else "convlog_views.audit"
+        assert intruder.sql(f"SELECT DISTINCT tenant FROM {table}") == [("acme",)]
+
+
+def test_an_erased_tenants_tokens_are_revoked(log):
+    acme = log.for_tenant("acme")
+    secret, others = acme.create_token("bot"), log.create_token("bot")
+    acme.erase(tenant="acme", dry_run=True)
+    assert log.authenticate(secret)
+    acme.erase(tenant="acme")
+    assert (log.authenticate(secret), log.authenticate(others).tenant) == (None, "default")
 
 
 USES = {
