@@ -12,7 +12,7 @@ from convlog.compliance.redaction import Redaction
 from convlog.compliance.tokens import ROLES, Role, Token
 from convlog.compliance.verify import Verification
 from convlog.domain import events
-from convlog.domain.conversations import Conversation, SourceMessage
+from convlog.domain.conversations import Conversation, Outcome, SourceMessage
 from convlog.domain.dialects import Reading
 from convlog.domain.dialects import read as read_message
 from convlog.domain.events import Event
@@ -44,7 +44,6 @@ from convlog.recording.calls import Call
 from convlog.recording.scopes import Recording
 from convlog.repository.copying import Copied
 from convlog.repository.listing import SessionInfo
-from convlog.repository.merging import Outcome
 from convlog.runner.follow import CaughtUp
 from convlog.runner.reports import Rebuilt, Status
 from convlog.sealing.keys import generate_key

@@ -129,8 +129,9 @@ def checked_name(name: object, what: str) -> str:
 
 
 def open_checkpoint(given: object, key: PublicKey | None) -> Checkpoint:
-    """With no key it is only parsed. A byte-order mark, CRLF and blank lines around it do no harm."""
-    note = _text(given.note if isinstance(given, Checkpoint) else given).replace("\r\n", "\n").strip("\n") + "\n"
+    """With no key it is only parsed. A byte-order mark, CRLF, trailing spaces and blank lines do no harm."""
+    lines = _text(given.note if isinstance(given, Checkpoint) else given).split("\n")
+    note = "\n".join(line.rstrip(" \t\r") for line in lines).strip("\n") + "\n"
     text, signatures = _split(note)
     match = _CHECKPOINT.fullmatch(text)
     if not match or not signatures:

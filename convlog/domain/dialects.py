@@ -1,4 +1,4 @@
-"""Finds role, text and tool pairing in Chat Completions messages, Responses items and Agent Framework messages.
+"""Finds role, text and tool pairing in the messages of Chat Completions, Responses, Agent Framework and Anthropic.
 
 Messages are stored untranslated, so these readers must accept any JSON object and never raise.
 """
@@ -62,6 +62,8 @@ def _chat(message: Message) -> Reading:
     role, text = _role(message), _text(message.get("content")) or _string(message.get("refusal"))
     if role in ("tool", "function"):
         return Reading("tool", text, results=(ToolResult(_string(message.get("tool_call_id")), text),))
+    if isinstance(message.get("content"), list) and (reading := _anthropic(role, text, _objects(message["content"]))):
+        return reading
     if not message.get("tool_calls") and not message.get("function_call"):
         reply = role == "assistant"  # Responses takes such a message as an item too, so it may be partial
         mute = reply and message.get("content") is None and not text and bool(message.get("reasoning_content"))
@@ -74,6 +76,19 @@ def _chat(message: Message) -> Reading:
         calls.append(_call("", message["function_call"]))
     nameless = any(call.get("id") is None for call in _objects(message.get("tool_calls")))
     return Reading(role, text, tuple(calls), refused=nameless)
+
+
+def _anthropic(role: str, text: str, blocks: list[Message]) -> Reading | None:
+    """Its calls and results are blocks of a message's content. None if there are none."""
+    calls = tuple(_call(block.get("id"), block) for block in blocks if block.get("type") == "tool_use")
+    results = tuple(
+        ToolResult(_string(block.get("tool_use_id")), _text(block.get("content")))
+        for block in blocks
+        if block.get("type") == "tool_result"
+    )
+    if results and not text and not calls:  # it has the user's role, but the user said none of it
+        role, text = "tool", "\n".join(result.output for result in results)
+    return Reading(role, text, calls, results) if calls or results else None
 
 
 # Calls that the application runs and must answer. The provider runs the others, and their item holds the result.

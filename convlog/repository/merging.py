@@ -21,8 +21,6 @@ from convlog.sealing.chain import GENESIS
 from convlog.sealing.streams import ERASED, SESSION
 from convlog.stores.contract import as_json
 
-__all__ = ["Merge", "Outcome", "plan"]
-
 OwnerOf = Callable[[str], int]  # a user's stream
 
 

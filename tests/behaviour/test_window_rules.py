@@ -195,3 +195,13 @@ def test_a_long_run_with_no_user_message_is_not_one_group(chat, first):
     pair = [first, {"type": "message", "role": "assistant", "content": "Step."}]
     chat.append(pair * 100)
     assert chat.window(last=4) == pair * 2
+
+
+def test_anthropics_tool_blocks_are_kept_or_dropped_together(chat):
+    calls = [{"type": "tool_use", "id": id, "name": "weather", "input": {"city": id}} for id in ("oslo", "rome")]
+    results = [{"type": "tool_result", "tool_use_id": id, "content": "Sunny"} for id in ("oslo", "rome")]
+    asking, answering = {"role": "assistant", "content": calls}, {"role": "user", "content": results}
+    reply = {"role": "assistant", "content": [{"type": "text", "text": "Sunny in both."}]}
+    chat.append(user("Weather?"), asking, answering, reply)
+    assert chat.window(last=2) == [reply]
+    assert chat.window(last=3) == [asking, answering, reply]

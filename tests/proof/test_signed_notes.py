@@ -24,7 +24,10 @@ def test_a_checkpoint_is_three_lines_a_blank_one_and_a_signature():
     assert (signature[:20], len(signature), end) == ("— example.com/chats ", 20 + 92, "")
 
 
-@pytest.mark.parametrize("saved", [NOTE.encode("utf-8-sig"), NOTE.replace("\n", "\r\n"), f"\n{NOTE}\n\n", NOTE.strip()])
+@pytest.mark.parametrize(
+    "saved",
+    [NOTE.encode("utf-8-sig"), NOTE.replace("\n", "\r\n"), f"\n{NOTE}\n\n", NOTE.strip(), NOTE.replace("\n", " \n")],
+)
 def test_a_checkpoint_survives_an_editor(saved):
     assert notes.open_checkpoint(saved, PUBLIC).note == NOTE
 

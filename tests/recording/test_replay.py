@@ -88,7 +88,7 @@ def test_raw_prints_the_exact_bytes_of_the_call_behind_an_answer(cli, log, chat,
     answer = chat.entries()[1].version
     assert cli("replay", "chat", "--at", answer, "--raw") == (0, model.received[0].body.decode(), "")
     log.redact("secret", user="alice")
-    assert "no longer the exact bytes" in cli("replay", "chat", "--at", answer, "--raw")[2]
+    assert "not the exact bytes" in cli("replay", "chat", "--at", answer, "--raw")[2]
     assert [cli("replay", *words)[0] for words in (["chat", "--at", 1], ["chat", "--at", 99], ["nobody"])] == [3] * 3
 
 

@@ -83,7 +83,7 @@ def _described(call: convlog.Call) -> dict[str, Any]:
 
 def _raw(call: convlog.Call, end: bytes) -> None:
     if not call.exact:
-        err.line(f"Call {call.version} was redacted, so these are no longer the exact bytes.")
+        err.line(f"Call {call.version} was redacted or held a credential, so these are not the exact bytes.")
     if out.console:
         out.line(call.request.decode(errors="backslashreplace"))
     else:
@@ -96,7 +96,7 @@ def _heading(call: convlog.Call) -> None:
     notes += [f"retry {call.retry}"] if call.retry else []
     out.line((f"=== Call v{call.version} of {call.session}", "bold"), "  ", (", ".join(filter(None, notes)), "dim"))
     if not call.exact:
-        out.line(("Redacted since: no longer byte-exact.", "yellow"))
+        out.line(("Not byte-exact: redacted, or a credential was withheld.", "yellow"))
 
 
 def _told(call: convlog.Call) -> None:

@@ -1,4 +1,4 @@
-"""Turns a message of any dialect, Anthropic's included, into Chat Completions messages."""
+"""Turns a message of any dialect into Chat Completions messages."""
 
 from collections import Counter
 from typing import Any
@@ -10,7 +10,7 @@ from convlog.formats.records import Fields, as_text, inside
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _TEXT = ("text", "input_text", "output_text", "refusal")
 _REASONING = ("thinking", "redacted_thinking", "reasoning", "text_reasoning")
-_READ_ALREADY = ("function_call", "functionCall", "function_result", "functionResult", "usage")
+_READ_ALREADY = ("function_call", "functionCall", "function_result", "functionResult", "tool_use", "usage")
 
 
 class UnfitError(Exception):
@@ -25,23 +25,19 @@ def to_chat(message: Message, dropped: Counter[str]) -> list[Message]:
     if reading.reasoning or reading.refused:
         dropped["messages that a provider would refuse" if reading.calls else "reasoning steps"] += 1
         return []
-    if reading.results and "contents" not in message:
+    if reading.results and "contents" not in message and message.get("role") in (None, "tool"):
         _require_text(message.get("output", message.get("content")))
         return [_result(result) for result in reading.results]
     if "role" not in message and not reading.calls:
         raise UnfitError(f"an item of type {message.get('type')!r}")
     dropped["reasoning steps"] += any(message.get(key) for key in ("reasoning_content", "reasoning"))
-    calls, results, content = list(reading.calls), list(reading.results), list[Fields]()
+    content: list[Fields] = []
     for part in _parts(message):
         kind = _kind(part)
         if kind in _TEXT:
             content.append({"type": "text", "text": as_text(part.get("text") or part.get("refusal"))})
-        elif kind == "tool_use":
-            calls.append(ToolCall(as_text(part.get("id")), as_text(part.get("name")), as_text(part.get("input", {}))))
         elif kind == "tool_result":
             _require_text(part.get("content"))
-            output = convlog.read_message({"role": "user", "content": part.get("content")}).text
-            results.append(ToolResult(as_text(part.get("tool_use_id")), output))
         elif kind in _REASONING:
             dropped["reasoning steps"] += 1
         elif kind in _READ_ALREADY:
@@ -50,10 +46,10 @@ def to_chat(message: Message, dropped: Counter[str]) -> list[Message]:
             content.append({"type": "image_url", "image_url": picture})
         else:
             raise UnfitError(f"a part of type {kind!r}")
-    said = _said(message, reading.role, content, calls)
-    dropped["empty messages"] += not (said or results)
-    answers = [_result(result) for result in results]
-    return said + answers if calls else answers + said
+    said = _said(message, reading.role, content, reading.calls)
+    dropped["empty messages"] += not (said or reading.results)
+    answers = [_result(result) for result in reading.results]
+    return said + answers if reading.calls else answers + said
 
 
 def tool_fields(fields: Fields) -> Fields:
@@ -64,7 +60,7 @@ def tool_fields(fields: Fields) -> Fields:
     return kept
 
 
-def _said(message: Message, role: str, content: list[Fields], calls: list[ToolCall]) -> list[Message]:
+def _said(message: Message, role: str, content: list[Fields], calls: tuple[ToolCall, ...]) -> list[Message]:
     """One message, or none if there is nothing to say."""
     pictured = any(part["type"] == "image_url" for part in content)
     words = content if pictured else "\n".join(part["text"] for part in content if part["text"])
