@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from lib import reference
 from lib.model import Model
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +47,12 @@ def test_links_between_pages_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_reference_is_what_the_code_says_and_describes_everything():
+    written = reference.PAGE.read_text("utf-8")
+    assert written == reference.page(), "run scripts/lib/reference.py"
+    assert re.findall(r"^\| `(.*)` \|  \|$", written, re.MULTILINE) == []
 
 
 def test_the_readme_lists_every_page():

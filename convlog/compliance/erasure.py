@@ -96,7 +96,7 @@ class Eraser:
             admin.append(tenant, streams[row.id], row, Erased())
         spans = [Span(row.id, row.base + 1, row.tip.version + 1) for row in rows]
         stored = self._counter.counting(store.scan(tenant.id, spans))
-        removal.replace_bodies(tenant, ((row, _stand_in(tenant, streams[row.originator_id], row)) for row in stored))
+        removal.replace_bodies(tenant, ((row, _stand_in(tenant, streams[row.stream], row)) for row in stored))
         removal.drop_derived(tenant, list(streams), _users_left(rows))
         for query in ("drop_names", "drop_marks", "mark_erased"):
             store.query(query, tenant=tenant.id, ids=as_json(list(streams)))

@@ -126,7 +126,7 @@ class Marks:
             spans = [Span(id, version, version) for id, version in sorted(places) if 0 < version < 2**31]
             earned = set()
             for row in self._store.scan(self._tenant.id, spans):
-                stream = streams[row.originator_id]
+                stream = streams[row.stream]
                 with suppress(TamperedError):
                     earned.add(of(stream, streams.get(stream.root, stream), open_alone(row, streams)))
             yield from (mark for mark in page if mark not in earned)

@@ -70,17 +70,17 @@ class Redactor:
     def _stand_ins(self, rows: list[StreamRow]) -> Iterator[tuple[chain.Row, bytes]]:
         """The new body of each row that holds the text."""
         for row in self._counter.counting(self._tenant.store.scan(self._tenant.id, map(targets.own_span, rows))):
-            stream = self._streams[row.originator_id]
+            stream = self._streams[row.stream]
             original = chain.unseal(stream, row).payload
             payload = self._masker.payload(original) or original
-            if field := _APPROVAL_FIELD.get(row.topic):
+            if field := _APPROVAL_FIELD.get(row.kind):
                 payload = self._with_new_approval_id(stream, payload, field)
             if payload == original:
                 continue
             if not field and (mark := marks.of(stream, self._root(stream), chain.open_alone(row, self._streams))):
                 self._kept_marks.append(mark)
             body, digest = chain.masked_body(stream, row, payload)
-            self._digests.setdefault(stream.id, {})[row.originator_version] = digest
+            self._digests.setdefault(stream.id, {})[row.version] = digest
             yield row, body
 
     def _with_new_approval_id(self, stream: Stream, payload: bytes, field: str) -> bytes:

@@ -9,7 +9,7 @@ from convlog.stores.contract import PAGE_ROWS, as_json
 
 
 def replace_bodies(tenant: Tenant, bodies: Iterable[tuple[Row, bytes]]) -> None:
-    changes = ((row.originator_id, row.originator_version, body) for row, body in bodies)
+    changes = ((row.stream, row.version, body) for row, body in bodies)
     for batch in batches(changes, PAGE_ROWS, weight=lambda change: len(change[2])):
         tenant.store.replace_bodies(tenant.id, batch)
 

@@ -135,9 +135,9 @@ def readable_events(tenant: Tenant, rows: list[StreamRow], kinds: Collection[str
             streams[row.id] = tenant.with_ancestors(row)
     rows = sorted((row for row in rows if row.id in streams), key=lambda row: len([*streams[row.id].lineage()]))
     for stored in tenant.store.scan(tenant.id, map(own_span, rows)):
-        if stored.topic in kinds:
+        if stored.kind in kinds:
             with suppress(TamperedError):
-                yield streams[stored.originator_id], open_alone(stored, streams)
+                yield streams[stored.stream], open_alone(stored, streams)
 
 
 def batches(items: Iterable[T], size: int, weight: Callable[[T], int] = lambda _: 0) -> Iterator[list[T]]:

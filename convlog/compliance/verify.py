@@ -157,7 +157,7 @@ class _Check:
 
         def rows_of(stream: int) -> Iterator[Row]:
             nonlocal pending
-            while pending is not None and pending.originator_id == stream:
+            while pending is not None and pending.stream == stream:
                 yield pending
                 pending = next(rows, None)
 
@@ -183,9 +183,9 @@ class _Check:
         problems, seen, root = self.report.problems, _Seen(), targets.root_of(stream)
         chain, expected = self.chain(stream), stream.base + 1
         for row in rows:
-            if row.originator_version != expected:
+            if row.version != expected:
                 problems.append(stream.tampered("the event is missing", expected))
-            expected = row.originator_version + 1
+            expected = row.version + 1
             try:
                 event = chain.to_domain_event(row)
             except TamperedError as problem:
@@ -208,7 +208,7 @@ class _Check:
         misfiled = row.owner if seen.user is None else hashed_owner != self.tenant.key.hash(USER, seen.user.encode())
         if misfiled:
             problems.append(stream.tampered("it is filed under another user"))
-        if stream.type == ERASED and last.topic != Erased.kind:
+        if stream.type == ERASED and last.kind != Erased.kind:
             problems.append(stream.tampered("its erasure is not on record", tip.version))
         problems += [stream.tampered("the event is not as its redaction recorded", v) for v in seen.unmatched()]
         with _noted(self.report):

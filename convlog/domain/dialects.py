@@ -86,7 +86,7 @@ def _anthropic(role: str, text: str, blocks: list[Message]) -> Reading | None:
         for block in blocks
         if block.get("type") == "tool_result"
     )
-    if results and not text and not calls:  # it has the user's role, but the user said none of it
+    if results and len(results) == len(blocks):  # it has the user's role, but the user said none of it
         role, text = "tool", "\n".join(result.output for result in results)
     return Reading(role, text, calls, results) if calls or results else None
 

@@ -165,7 +165,7 @@ def _steps(head: Head, ids: Collection[str]) -> dict[tuple[str, str], _Step]:
     streams = tenant.streams({stream for stream, _ in taken.values()})
     spans = [Span(stream, version, version) for stream, version in sorted(set(taken.values())) if stream in streams]
     rows = tenant.store.scan(tenant.id, spans)
-    events = {(row.originator_id, row.originator_version): open_alone(row, streams) for row in rows}
+    events = {(row.stream, row.version): open_alone(row, streams) for row in rows}
     steps = {}
     for (_, name), (stream, version) in taken.items():
         event = events.get((stream, version))

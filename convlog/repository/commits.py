@@ -61,7 +61,7 @@ class Batch:
         point = folder.advance(Point(user.tip.revision, user.tip.revision_link, dict(user.profile)), facts, keep)
         tip = replace(user.tip, revision=point.place, revision_link=point.link)
         if self.history.stream.id == user.stream.id:
-            tip = replace(tip, version=last.originator_version, link=last.link, updated=last.micros)
+            tip = replace(tip, version=last.version, link=last.link, updated=last.micros)
         return User(user.stream, tip, point.state, last.micros)
 
 
@@ -84,7 +84,7 @@ def extend(
         due[point.place] = folder.seal(head.stream, point, encoded)
 
     point = folder.advance(Point(state.version, head.link, state), events, keep)
-    large = sum([len(row.state) for row in write.rows]) > LARGE_BYTES  # the next load should not have to read it
+    large = sum([len(row.body) for row in write.rows]) > LARGE_BYTES  # the next load should not have to read it
     if (large or forked_from) and (encoded := folder.encode(point.state)):
         keep(point, encoded)
     write.snapshots += due.values()

@@ -78,11 +78,11 @@ class History(AggregateRecorder):
         for stream, first, last in spans:
             for version in range(first, last + 1):
                 row = next(rows, None)
-                if row is None or row.originator_version != version or row.originator_id != stream:
+                if row is None or row.version != version or row.stream != stream:
                     raise self._streams[stream].tampered("the event is missing", version)
-                yield self._unless_erased(row) if row.state[:1] == ERASED else row
+                yield self._unless_erased(row) if row.body[:1] == ERASED else row
 
     def _unless_erased(self, row: Row) -> Row:
-        if row.state[:1] == ERASED and self.stream.session and self.tenant.is_erased(row.originator_id):
-            raise self.tenant.vanished(self.stream.name, row.originator_id)
+        if row.body[:1] == ERASED and self.stream.session and self.tenant.is_erased(row.stream):
+            raise self.tenant.vanished(self.stream.name, row.stream)
         return row

@@ -62,7 +62,7 @@ def _started(tenant: Tenant) -> Iterator[list[int]]:
     after, kinds = 0, as_json([Started.kind, Forked.kind])
     while after < last:
         page, after = tenant.store.feed(tenant.id, after, last, kinds, _LARGEST_PAGE)
-        yield [row.originator_id for _, row in page]
+        yield [row.stream for _, row in page]
 
 
 def _started_by(tenant: Tenant, user: str) -> Iterator[list[int]]:
@@ -90,10 +90,10 @@ def describe(tenant: Tenant, rows: list[StreamRow], user: str | None = None) -> 
     states, created = dict.fromkeys(streams, session.State()), dict[int, tuple[int, int | None]]()
     spans = as_json([Span(row.id, row.base + 1, row.tip.version) for row in rows])
     landmarks = tenant.store.rows("landmarks", tenant=tenant.id, spans=spans, retractions=False)
-    gone = set(filter(tenant.is_erased, {row.originator_id for row in landmarks if row.state[:1] == chain.ERASED}))
+    gone = set(filter(tenant.is_erased, {row.stream for row in landmarks if row.body[:1] == chain.ERASED}))
     rows = [row for row in rows if row.id not in gone]
-    for landmark in (row for row in landmarks if row.originator_id not in gone):
-        id, event = landmark.originator_id, chain.open_alone(landmark, streams)
+    for landmark in (row for row in landmarks if row.stream not in gone):
+        id, event = landmark.stream, chain.open_alone(landmark, streams)
         states[id] = session.evolve(states[id], event)
         if event.version == streams[id].base + 1:
             created[id] = (event.micros, event.source_micros if isinstance(event, Started | Forked) else None)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 
@@ -28,8 +29,16 @@ _RAW = attrgetter("raw")
 _CATCH_UP = 256  # with more new events than this, a snapshot is the shorter way
 
 
+class Cut(NamedTuple):
+    """A retraction."""
+
+    version: int
+    keep: int  # the last message that neither it nor a later one took
+    previous: int
+
+
 class Head(msgspec.Struct):
-    """A session at one version. `tail` and `pinned` remember what windows have read; all else never changes."""
+    """A session at one version. `tail`, `pinned` and `cuts` remember what was read; all else never changes."""
 
     history: History
     state: State
@@ -38,6 +47,7 @@ class Head(msgspec.Struct):
     tail: tuple[Item, ...] = ()  # the newest messages, newest first
     pinned: dict[int, Item | str] = {}  # the instructions and the summary
     reach: int = TYPICAL_REACH  # how long a tail its readers need
+    cuts: tuple[Cut, ...] = ()  # the newest retractions, newest first
 
     @property
     def stream(self) -> Stream:

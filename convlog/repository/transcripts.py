@@ -10,7 +10,7 @@ from convlog.domain.dialects import Message
 from convlog.domain.events import MessageAppended, Retracted
 from convlog.domain.window import Item
 from convlog.repository import sessions
-from convlog.repository.sessions import MAX_REACH, Head
+from convlog.repository.sessions import MAX_REACH, Cut, Head
 
 _ROWS_PER_MESSAGE = 16
 
@@ -20,9 +20,9 @@ def oldest_first(head: Head) -> Iterator[MessageAppended]:
     cuts = _cuts(head, 0)
     index = 0
     for event in head.history.upto(head.state.version):
-        while index < len(cuts) and cuts[index][0] < event.version:
+        while index < len(cuts) and cuts[index].version < event.version:
             index += 1
-        if isinstance(event, MessageAppended) and (index == len(cuts) or event.version <= cuts[index][1]):
+        if isinstance(event, MessageAppended) and (index == len(cuts) or event.version <= cuts[index].keep):
             yield event
         if event.version == head.state.version and event.link != head.link:
             raise head.stream.tampered("the event was replaced", event.version)
@@ -37,7 +37,7 @@ def surviving(head: Head, version: int) -> tuple[int, int]:
     """The newest message at a version, and the newest of that transcript's messages that was not retracted since."""
     newest = sessions.at(head, max(version, 0)).state.last
     cuts = _cuts(head, version)
-    return newest, min(newest, cuts[0][1]) if cuts else newest
+    return newest, min(newest, cuts[0].keep) if cuts else newest
 
 
 def newest_first(head: Head, version: int, floor: int, expected: int) -> Iterator[MessageAppended]:
@@ -114,14 +114,16 @@ def _keep(head: Head, tail: tuple[Item, ...], pinned: dict[int, Item | str], old
             sessions.remember(head)
 
 
-def _cuts(head: Head, after: int) -> list[tuple[int, int]]:
-    """For each retraction after a version: its version, and the lowest `keep` from there on."""
-    expected, cuts = head.state.retracted, list[tuple[int, int]]()
+def _cuts(head: Head, after: int) -> list[Cut]:
+    """The retractions after a version, oldest first."""
+    cuts = list(head.cuts)
+    expected = cuts[-1].previous if cuts else head.state.retracted
     for event in reversed(head.history.retractions(after + 1, expected)) if expected > after else ():
         if not isinstance(event, Retracted) or event.version != expected:
             break
-        cuts.append((event.version, min(event.keep, cuts[-1][1]) if cuts else event.keep))
+        cuts.append(Cut(event.version, min(event.keep, cuts[-1].keep) if cuts else event.keep, event.previous))
         expected = event.previous
     if expected > max(after, 0):
         raise head.history.holder(expected).tampered("the event is missing", expected)
-    return cuts[::-1]
+    head.cuts = tuple(cuts)
+    return [cut for cut in reversed(cuts) if cut.version > after]

@@ -141,12 +141,12 @@ def _page(tenant: Tenant, user: Stream, first: int, last: int) -> list[Event]:
 
     def attempt() -> list[Event]:
         rows = tenant.store.rows("facts", tenant=tenant.id, owner=user.id, first=first, last=last)
-        others = {row.originator_id for row in rows if row.originator_id != user.id or row.state[:1] == ERASED}
+        others = {row.stream for row in rows if row.stream != user.id or row.body[:1] == ERASED}
         streams, found = {user.id: user, **(tenant.streams(others) if others else {})}, iter(rows)
         events = []
         for revision in range(first, last + 1):
             row = next(found, None)
-            if row is None or row.revision != revision or row.originator_id not in streams:
+            if row is None or row.revision != revision or row.stream not in streams:
                 raise user.tampered(f"fact {revision} is missing")
             events.append(open_alone(row, streams))
         return events

@@ -97,7 +97,7 @@ class Reader:
         found, reached = self.tenant.store.feed(self.tenant.id, after, last, self._kinds, limit)
         if len(self._streams) > _KEYS_KEPT:
             self._streams = {}
-        if unknown := {row.originator_id for _, row in found} - self._streams.keys():
+        if unknown := {row.stream for _, row in found} - self._streams.keys():
             self._streams |= self.tenant.streams(unknown)
         return self._opened(found, self._streams), reached
 
@@ -124,9 +124,9 @@ class Reader:
         """Neighbours from one stream must chain. Any other row is authenticated on its own."""
         chain, previous = Chain(streams), 0
         for position, row in found:
-            id = row.originator_id
+            id = row.stream
             if id not in streams:
-                raise TamperedError(f"rows belong to stream {id}, which is gone", None, row.originator_version)
+                raise TamperedError(f"rows belong to stream {id}, which is gone", None, row.version)
             if id != previous:
                 chain.version, previous = DETACHED, id
             yield Positioned(position, streams[id], chain.to_domain_event(row))

@@ -7,7 +7,7 @@ from itertools import islice
 from convlog.domain.events import Event
 from convlog.errors import ErasedError, ProjectionError, TamperedError
 from convlog.projection import Fold
-from convlog.repository import users
+from convlog.repository import sessions, users
 from convlog.repository.folding import Folder, Point, Saver
 from convlog.repository.history import History
 from convlog.repository.tenant import Tenant
@@ -26,6 +26,8 @@ def rebuild(tenant: Tenant, fold: Fold, counter: Counter) -> None:
     saver = Saver(tenant.store, tenant.id, folder)
 
     def fold_again(stream: Stream, row: StreamRow) -> None:
+        if row.parent:  # its ancestors' turn may be still to come, and each of their forks would replay them
+            sessions.fold(History(tenant, stream), row.base, folder)
         start, events = _replay(tenant, folder, stream, row)
         folder.advance(start, counter.counting(events), saver.keeper(lambda _place: stream))
 
@@ -63,7 +65,8 @@ def _differences(
 def _streams(tenant: Tenant, fold: Fold) -> Iterator[tuple[Stream, StreamRow]]:
     type = USER if fold.scope == "user" else SESSION
     for page in tenant.store.all_streams(tenant.id):
-        yield from ((tenant.with_ancestors(row), row) for row in page if row.type == type)
+        opened: dict[int, Stream] = {}
+        yield from ((tenant.with_ancestors(row, opened), row) for row in page if row.type == type)
 
 
 def _replay(tenant: Tenant, folder: Folder, stream: Stream, row: StreamRow) -> tuple[Point, Iterator[Event]]:

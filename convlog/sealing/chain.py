@@ -26,15 +26,12 @@ _SALT_BYTES = 16
 
 
 class Row(msgspec.Struct, frozen=True, gc=False):
-    """A stored event: `originator_id` is its stream, `topic` its kind and `state` its sealed body.
+    """A stored event. It stands in for eventsourcing's `StoredEvent`, which is many times slower to make."""
 
-    It has the fields of eventsourcing's `StoredEvent`, a frozen dataclass that is many times slower to make.
-    """
-
-    originator_id: int
-    originator_version: int
-    topic: str
-    state: bytes
+    stream: int
+    version: int
+    kind: str
+    body: bytes
     schema: int
     micros: int
     owner: int  # these three are 0 unless it is one of a user's facts
@@ -61,14 +58,14 @@ class Chain(Mapper[Any]):
         self.streams, self.version, self.link = streams, version, link
 
     def to_domain_event(self, row: Row) -> Event:  # type: ignore[override]
-        stream, version, link = self.streams[row.originator_id], row.originator_version, row.link
+        stream, version, link = self.streams[row.stream], row.version, row.link
         follows, previous = version == self.version + 1, self.link
         self.version, self.link = version, link
         header, salted, form = _open(stream, row)
         if follows and sha256(previous + header + row.digest).digest() != link:
             raise stream.tampered("the event does not follow the one before it", version)
         payload = salted[_SALT_BYTES:]
-        event = Erased(replaces=row.replaces) if form == ERASED else kinds.decode(row.topic, row.schema, payload)
+        event = Erased(replaces=row.replaces) if form == ERASED else kinds.decode(row.kind, row.schema, payload)
         event.session, event.version, event.micros, event.link = stream.session, version, row.micros, link
         if form == MASKED:
             event.masked = sha256(salted).digest()
@@ -111,26 +108,26 @@ def unseal(stream: Stream, row: Row) -> Unsealed:
 
 def _open(stream: Stream, row: Row) -> tuple[bytes, bytes, bytes]:
     """The header, the salt and payload end to end, and the form."""
-    form = row.state[:1]
+    form = row.body[:1]
     try:
         header = header_of(stream.tenant, row)
-        plain = stream.key.open(row.state[1:], header + row.digest + row.link + form)
+        plain = stream.key.open(row.body[1:], header + row.digest + row.link + form)
     except struct.error:
         plain = None
     if plain is None:
-        raise stream.tampered("the event was changed, or belongs elsewhere", row.originator_version)
+        raise stream.tampered("the event was changed, or belongs elsewhere", row.version)
     salted = plain[1:]
     if plain[:1] == _ZLIB:
         salted = salted[:_SALT_BYTES] + zlib.decompress(salted[_SALT_BYTES:])
     if form == ORIGINAL and sha256(salted).digest() != row.digest:
-        raise stream.tampered("the event does not match its digest", row.originator_version)
+        raise stream.tampered("the event does not match its digest", row.version)
     return header, salted, form
 
 
 def header_of(tenant: int, row: Row) -> bytes:
-    stream, version = row.originator_id, row.originator_version
+    stream, version = row.stream, row.version
     fixed = _HEADER.pack(FORMAT, tenant, stream, version, row.micros, row.owner, row.revision, row.replaces, row.schema)
-    return fixed + row.topic.encode()
+    return fixed + row.kind.encode()
 
 
 def read_header(header: bytes) -> tuple[int, int, int, int, str]:

@@ -138,7 +138,7 @@ class Sources:
                 chain = Chain(streams)
                 for version in range(first, last + 1):
                     row = next(rows, None)
-                    if row is None or row.originator_version != version or row.originator_id != id:
+                    if row is None or row.version != version or row.stream != id:
                         raise streams[id].tampered("the event is missing", version)
                     yield id, chain.to_domain_event(row)
 

@@ -99,10 +99,7 @@ class Store(ABC):
             while page:
                 rows = self.select(tenant, page)
                 yield from rows
-                if not rows or (rows[-1].originator_id, rows[-1].originator_version) == (
-                    page[-1].stream,
-                    page[-1].last,
-                ):
+                if not rows or (rows[-1].stream, rows[-1].version) == (page[-1].stream, page[-1].last):
                     break
                 page = _after(page, rows[-1])
 
@@ -168,6 +165,6 @@ def _pages(spans: Iterable[Span]) -> Iterator[list[Span]]:
 
 
 def _after(spans: list[Span], row: Row) -> list[Span]:
-    stream, version = row.originator_id, row.originator_version
+    stream, version = row.stream, row.version
     index = next(i for i, span in enumerate(spans) if span.stream == stream and span.first <= version <= span.last)
     return [Span(stream, version + 1, spans[index].last), *spans[index + 1 :]]

@@ -77,11 +77,11 @@ class Write(msgspec.Struct):
         last = self.rows[-1]
         return {
             "tenant": tenant,
-            "stream": last.originator_id,
+            "stream": last.stream,
             "owner": self.owner,
-            "after": self.rows[0].originator_version - 1,
+            "after": self.rows[0].version - 1,
             "previous": self.previous,
-            "version": last.originator_version,
+            "version": last.version,
             "link": last.link,
             "updated": last.micros,
             "epoch": self.epoch,

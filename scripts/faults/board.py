@@ -5,7 +5,7 @@ import resource
 from multiprocessing.sharedctypes import RawArray, RawValue
 from pathlib import Path
 
-from support.proxy import Lose
+from lib.proxy import Lose
 
 WRITERS = ["writer-1", "writer-2", "writer-3", "writer-4"]
 FOLLOWERS = ["follower-1", "follower-2"]

@@ -10,7 +10,7 @@ import convlog
 from faults.conductor import Aftermath
 from faults.journal import Operation
 from faults.tables import Said, swapped
-from support.intruder import dump, intrude, sqlite_path
+from lib.intruder import dump, intrude, sqlite_path
 
 _TOKEN = re.compile(rb"<writer-[\d.]+>|\[user-\d+\]")
 

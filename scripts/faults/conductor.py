@@ -16,7 +16,7 @@ from faults.board import FOLLOWERS, WORKERS, WRITERS, Board
 from faults.journal import Operation
 from faults.servers import Pair, until
 from faults.tables import Said, swapped
-from support.proxy import Lose
+from lib.proxy import Lose
 
 _PATIENCE = 300  # seconds without progress that count as a hang
 

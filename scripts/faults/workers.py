@@ -22,7 +22,7 @@ from faults.board import Board
 from faults.journal import Journal, Operation
 from faults.servers import either
 from faults.tables import Said, swapped
-from support.proxy import Lose, Proxy
+from lib.proxy import Lose, Proxy
 
 _USERS_AT_ONCE = 3
 _ERASE_ONE_IN = 5

@@ -7,7 +7,7 @@ import pytest
 
 import convlog
 from convlog.assistant import ToolRun
-from support.intruder import intrude
+from lib.intruder import intrude
 
 CARD = "4111111111111111"
 

@@ -6,8 +6,8 @@ from people import user
 
 import convlog
 from convlog.assistant import Assistant, ToolRun
+from lib.intruder import intrude
 from lib.model import Raw
-from support.intruder import intrude
 from support.workers import Child, in_threads
 
 REFUND = {"order": "A-1", "amount": 40}

@@ -131,3 +131,12 @@ def test_opening_or_forking_a_session_does_not_read_its_large_messages(chat, ope
         fork = cold.session("chat", user="alice").fork(at=25)
     assert cost.rows < 8
     assert fork.window(20) == large[5:25]
+
+
+def test_a_rebuild_does_not_replay_a_parent_for_each_of_its_forks(chat, log, metered):
+    chat.append(numbered(1000))
+    for _ in range(30):
+        chat.fork()
+    with metered(log) as cost:
+        log.rebuild("window")
+    assert cost.rows < 3000

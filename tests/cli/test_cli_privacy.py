@@ -8,7 +8,7 @@ import pytest
 from cli_support import COMMAND, on_both_stores, said
 
 import convlog
-from support.intruder import contents
+from lib.intruder import contents
 from support.samples import texts
 
 REMOVALS = [

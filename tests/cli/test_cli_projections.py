@@ -5,7 +5,7 @@ import pytest
 from cli_support import COMMAND, on_both_stores, said
 
 import convlog
-from support.intruder import dump, intrude, shows
+from lib.intruder import dump, intrude, shows
 from support.workers import PATIENCE
 
 

@@ -12,7 +12,7 @@ from faults.conductor import MIXES
 from faults.journal import Journal, Operation
 from faults.servers import Pair
 from faults.tables import Said
-from support.intruder import intrude, sqlite_path, stream_of
+from lib.intruder import intrude, sqlite_path, stream_of
 from support.samples import say
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import convlog
 from convlog.formats import import_files, importing
 from convlog.repository.commits import Batch
-from support.intruder import contents, dump, shows
-from support.proxy import Lose, Proxy
+from lib.intruder import contents, dump, shows
+from lib.proxy import Lose, Proxy
 
 
 def spelled(log):

@@ -9,8 +9,8 @@ from formats_support import chatgpt, file_of, talk, texts
 import convlog
 from convlog.formats import import_files
 from convlog.repository import copying
-from support.intruder import contents, dump, intrude, shows
-from support.proxy import Lose, Proxy
+from lib.intruder import contents, dump, intrude, shows
+from lib.proxy import Lose, Proxy
 from support.workers import in_threads
 
 KEY, OTHER_KEY = convlog.generate_key(), convlog.generate_key()

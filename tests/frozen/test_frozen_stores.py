@@ -10,7 +10,7 @@ from freezing import FILES, KEYS, read
 
 import convlog
 from lib.cluster import bin_folder
-from support.intruder import intrude
+from lib.intruder import intrude
 from support.samples import say
 
 FORMAT_1 = Path(__file__).parent / "format-1"

@@ -6,7 +6,7 @@ import zlib
 
 from convlog.sealing import keys
 from convlog.sealing.keys import Key
-from support.intruder import dump, intrude, sqlite_path
+from lib.intruder import dump, intrude, sqlite_path
 
 
 def recoverable(url, key=None):

@@ -4,7 +4,7 @@ import pytest
 from residue import recoverable, traces
 
 import convlog
-from support.intruder import contents, intrude, sqlite_path
+from lib.intruder import contents, intrude, sqlite_path
 from support.samples import read_everything, say, texts, use_everything
 from support.workers import FORK, Child
 

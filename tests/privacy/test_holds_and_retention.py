@@ -6,7 +6,7 @@ from residue import recoverable, traces
 
 import convlog
 from convlog.compliance import erasure
-from support.intruder import contents
+from lib.intruder import contents
 from support.samples import say, texts, use_everything
 
 DAY, MONTH = timedelta(days=1), timedelta(days=30)

@@ -7,8 +7,8 @@ import pytest
 from residue import analyse, recoverable, traces
 
 import convlog
+from lib.intruder import contents, dump
 from lib.model import Model, Reply
-from support.intruder import contents, dump
 from support.samples import read_everything, say, use_everything
 
 MARKERS = {

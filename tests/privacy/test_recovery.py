@@ -13,7 +13,7 @@ from residue import analyse, recoverable, traces
 import convlog
 from convlog.compliance import erasure
 from lib.cluster import bin_folder
-from support.intruder import contents, dump, sqlite_path
+from lib.intruder import contents, dump, sqlite_path
 from support.samples import read_everything, say, use_everything
 from support.workers import FORK
 

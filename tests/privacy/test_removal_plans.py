@@ -12,7 +12,7 @@ import convlog
 from convlog.compliance import erasure, receipts
 from convlog.repository import admin
 from convlog.stores import postgres, sqlite
-from support.intruder import intrude, sqlite_path, stream_of
+from lib.intruder import intrude, sqlite_path, stream_of
 from support.samples import say, use_everything
 
 LARGE = r"(events|streams|names|marks|snapshots|(view_)?audit|[sned])\b"

@@ -3,7 +3,7 @@
 import pytest
 
 import convlog
-from support.intruder import contents, intrude, stream_of
+from lib.intruder import contents, intrude, stream_of
 from support.samples import say, texts
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import convlog
-from support.intruder import intrude, sqlite_path
+from lib.intruder import intrude, sqlite_path
 from support.samples import say
 from support.workers import PATIENCE
 

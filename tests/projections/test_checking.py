@@ -2,7 +2,7 @@ import pytest
 from table_support import Said, Shouted, following, level, sql, status, stored, tables, talk
 
 import convlog
-from support.intruder import contents, intrude
+from lib.intruder import contents, intrude
 
 
 def places(report):

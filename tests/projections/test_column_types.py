@@ -7,7 +7,7 @@ import pytest
 from table_support import Said, sql, status, stored, talk
 
 import convlog
-from support.intruder import sqlite_path
+from lib.intruder import sqlite_path
 from support.samples import say
 
 MOMENT = datetime(2025, 3, 1, 9, 30, 0, 5, timezone(timedelta(hours=9)))

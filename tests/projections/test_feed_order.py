@@ -10,7 +10,7 @@ from table_support import Interrupted, Said, following, level, queries, stored, 
 import convlog
 from convlog.runner import feed, follow
 from lib.cluster import Cluster, bin_folder
-from support.intruder import dump, intrude
+from lib.intruder import dump, intrude
 from support.samples import say
 from support.workers import PATIENCE, in_threads
 

@@ -16,7 +16,7 @@ from table_support import (
 )
 
 import convlog
-from support.intruder import dump, shows
+from lib.intruder import dump, shows
 from support.samples import say
 
 

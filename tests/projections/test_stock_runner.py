@@ -8,7 +8,7 @@ from table_support import talk, until
 
 import convlog
 from convlog.integrations.eventsourcing import application
-from support.intruder import contents, intrude
+from lib.intruder import contents, intrude
 from support.workers import PATIENCE
 
 

@@ -5,7 +5,7 @@ from table_support import stored
 import convlog
 from convlog.domain import events
 from convlog.sealing import kinds
-from support.intruder import contents
+from lib.intruder import contents
 
 UPCASTS = {
     ("shop.feedback", 1): lambda data: {"stars": 5 if data["up"] else 1},

@@ -10,7 +10,7 @@ from pathlib import Path
 import convlog
 from convlog.compliance.notes import Signer
 from convlog.domain.events import ModelAnswered, ModelCalled
-from support.intruder import intrude
+from lib.intruder import intrude
 from support.samples import say
 
 KEYS = convlog.generate_signing_key("example.com/chats")

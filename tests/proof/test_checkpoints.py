@@ -9,7 +9,7 @@ from proof_support import KEYS, evidence, fill, plain_root, stored_links
 import convlog
 from convlog.compliance import tree
 from convlog.runner.progress import Counter
-from support.intruder import dump, intrude, shows, stream_of
+from lib.intruder import dump, intrude, shows, stream_of
 from support.samples import say, use_everything
 from support.workers import in_processes
 

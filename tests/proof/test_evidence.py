@@ -13,8 +13,8 @@ from proof_support import KEYS, OUTSIDER, all_text, call, check, disclosed, evid
 
 import convlog
 from convlog.compliance.exports import bodies
+from lib.intruder import intrude, stream_of
 from lib.model import Model
-from support.intruder import intrude, stream_of
 from support.samples import say, use_everything
 
 HOSTILE = '</title></style></pre>--><script>alert(1)</script><img src="x">\n<!--convlog {}-->\n\u202e\x00'

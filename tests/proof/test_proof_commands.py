@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from proof_support import KEYS, fill
 
-from support.intruder import intrude
+from lib.intruder import intrude
 from support.samples import use_everything
 
 

@@ -9,8 +9,8 @@ from proof_support import call
 
 import convlog
 from convlog.sealing import kinds
+from lib.intruder import REFUSALS, intrude, stream_of
 from storage.test_tampering_sweep import nearby
-from support.intruder import REFUSALS, intrude, stream_of
 from support.samples import say, use_everything
 
 EDITS = 500

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import psycopg
 
-from support.intruder import sqlite_path
+from lib.intruder import sqlite_path
 
 
 def say(*texts):

@@ -9,7 +9,7 @@ import convlog
 from convlog.search.hits import Judge
 from convlog.stores.sqlite import SQLiteStore
 from convlog_projections.search import Search
-from support.intruder import intrude
+from lib.intruder import intrude
 
 SECRET = "qzxjwvk"  # no other word starts like it, so an index that shares prefixes still holds it whole
 

@@ -14,7 +14,7 @@ from convlog.cli import main
 from convlog_projections.meaning import Meaning
 from lib import embedder
 from lib.cluster import Cluster, vector_bin_folder
-from support.intruder import intrude, sqlite_path
+from lib.intruder import intrude, sqlite_path
 
 DOG, TRIP, BILL = "My puppy chewed the sofa", "I am flying to Japan in spring", "You charged my card twice"
 

@@ -7,7 +7,7 @@ from serving import ODD_IDS, assistant, bearer, converse, serving, user
 
 import convlog
 from convlog.repository.vault import Vault
-from support.intruder import intrude, stream_of
+from lib.intruder import intrude, stream_of
 from support.workers import in_threads
 
 on_both_stores = pytest.mark.parametrize("site", ["sqlite", "postgres"], indirect=True)

@@ -7,7 +7,7 @@ import pytest
 from serving import bearer, converse, serving, user
 
 import convlog
-from support.intruder import contents
+from lib.intruder import contents
 
 OPEN = {"GET /v1/health", "GET /sign-in", "POST /sign-in", "GET /static/{name}"}
 WRITE = {f"POST /v1/{name}" for name in ("messages", "facts", "forget", "reduce", "undo", "label", "fork")}

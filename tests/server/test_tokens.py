@@ -6,7 +6,7 @@ from serving import user
 
 import convlog
 from convlog.repository import admin
-from support.intruder import contents, dump, intrude, shows
+from lib.intruder import contents, dump, intrude, shows
 
 
 def test_a_token_names_its_tenant_and_role_in_any_process_until_it_is_revoked(log, open_log):

@@ -3,7 +3,7 @@ import base64
 import pytest
 
 import convlog
-from support.intruder import contents, dump, intrude, shows
+from lib.intruder import contents, dump, intrude, shows
 from support.samples import say, texts
 
 KEY = convlog.generate_key()

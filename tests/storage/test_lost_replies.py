@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import convlog
-from support.proxy import Lose, Proxy
+from lib.proxy import Lose, Proxy
 from support.samples import say, texts
 from support.workers import Child
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import convlog
-from support.intruder import contents, dump, intrude, sqlite_path
+from lib.intruder import contents, dump, intrude, sqlite_path
 from support.samples import say, texts
 
 

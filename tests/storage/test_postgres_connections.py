@@ -7,9 +7,9 @@ import pytest
 
 import convlog
 from lib.cluster import SERVER_USER, Cluster, bin_folder
-from support.intruder import dump, intrude
+from lib.intruder import dump, intrude
+from lib.proxy import Proxy, through
 from support.pgbouncer import pgbouncer
-from support.proxy import Proxy, through
 from support.samples import read_everything, say, texts, use_everything
 from support.workers import in_threads
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import convlog
-from support.intruder import contents, intrude
+from lib.intruder import contents, intrude
 from support.samples import say, texts
 from support.workers import FORK, PATIENCE, Child, in_threads
 

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 import convlog
-from support.intruder import contents, intrude
+from lib.intruder import contents, intrude
 from support.samples import say, texts
 from support.workers import FORK, PATIENCE, Child, in_processes, in_threads
 

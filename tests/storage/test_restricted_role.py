@@ -2,7 +2,7 @@ import psycopg
 import pytest
 
 import convlog
-from support.intruder import contents, intrude
+from lib.intruder import contents, intrude
 from support.samples import read_everything, say, use_everything
 from support.workers import in_threads
 

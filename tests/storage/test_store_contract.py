@@ -10,7 +10,7 @@ from convlog import stores
 from convlog.sealing.chain import GENESIS, Row
 from convlog.stores.contract import PAGE_BYTES, PAGE_ROWS
 from convlog.stores.records import Mark, NewStream, Snapshot, Span, Write
-from support.intruder import REFUSALS, contents, intrude
+from lib.intruder import REFUSALS, contents, intrude
 
 TENANT, OTHER_TENANT = 1, 2
 USER, CHAT, NEW = 10, 11, 12
@@ -52,7 +52,7 @@ def store(url):
 
 def loaded(write):
     """With a free mark and a snapshot, which a refusal must not leave behind either."""
-    stream, version = write.rows[0].originator_id, write.rows[0].originator_version
+    stream, version = write.rows[0].stream, write.rows[0].version
     return replace(
         write, mark=write.mark or Mark(stream, 8, version), snapshots=[Snapshot(stream, "f@1", version, b"s")]
     )
@@ -140,8 +140,8 @@ def test_a_page_ends_with_the_row_that_reaches_the_byte_limit(store):
     write = follow(store, 3, size=PAGE_BYTES // 2 + 1)
     assert store.append(TENANT, write)
     spans = [Span(CHAT, 2, 2), Span(CHAT, 3, 4), Span(CHAT, 0, 0)]
-    assert [row.originator_version for row in store.select(TENANT, spans)] == [2, 3]
-    assert [row.originator_version for row in store.scan(TENANT, spans)] == [2, 3, 4, 0]
+    assert [row.version for row in store.select(TENANT, spans)] == [2, 3]
+    assert [row.version for row in store.scan(TENANT, spans)] == [2, 3, 4, 0]
 
 
 def test_a_snapshot_from_another_epoch_is_dropped(store):

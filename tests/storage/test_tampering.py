@@ -4,7 +4,7 @@ import pytest
 
 import convlog
 from convlog.sealing.keys import Key
-from support.intruder import intrude, stream_of
+from lib.intruder import intrude, stream_of
 from support.samples import say, texts
 
 KEY = convlog.generate_key()

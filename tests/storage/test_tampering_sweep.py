@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 import convlog
-from support.intruder import REFUSALS, intrude
+from lib.intruder import REFUSALS, intrude
 from support.samples import say, use_everything
 
 # Positions are assigned after sealing, `one` can hold one value only, and a new epoch only voids caches.

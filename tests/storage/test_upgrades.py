@@ -4,7 +4,7 @@ import pytest
 import convlog
 from convlog.domain import events
 from convlog.sealing import kinds
-from support.intruder import contents, intrude, sqlite_path
+from lib.intruder import contents, intrude, sqlite_path
 from support.samples import say
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from lib.cluster import SERVER_USER, free_port, server_folder
-from support.proxy import through
+from lib.proxy import through
 
 _SETTINGS = """
 [databases]

@@ -129,8 +129,10 @@ def _waiting(tenants: int) -> str:
 
 @command
 @click.argument("name")
+@click.option("--version", type=int, help="Only this version, such as one that was abandoned.")
 @all_tenants
-def drop(settings: Settings, name: str, all_tenants: bool) -> None:
-    if not settings.open().drop_table(name, all_tenants=all_tenants):
-        raise convlog.NotFoundError(f"table {name!r} is not stored")
-    settings.report({"dropped": name}, f"Dropped {name}. `convlog follow {name}` stores it again.")
+def drop(settings: Settings, name: str, version: int | None, all_tenants: bool) -> None:
+    which = name if version is None else f"version {version} of {name}"
+    if not settings.open().drop_table(name, version=version, all_tenants=all_tenants):
+        raise convlog.NotFoundError(f"table {name!r} is not stored" if version is None else f"{which} is not stored")
+    settings.report({"dropped": name}, f"Dropped {which}. `convlog follow {name}` stores it again.")

@@ -67,9 +67,9 @@ class Writer:
         self._stand_ins = StandIns()
         running, proved = Chain(streams), {self._anchored(history, end), end}
         for stored in self._counter.counting(history.select_events(row.id, gt=-1, lte=end)):
-            stream, event = streams[stored.originator_id], running.to_domain_event(stored)
+            stream, event = streams[stored.stream], running.to_domain_event(stored)
             record, version = self._link(stream, stored, proved=event.version in proved), event.version
-            if section.first <= version <= section.last or version in needed or stored.topic in records.NEVER_WITHHELD:
+            if section.first <= version <= section.last or version in needed or stored.kind in records.NEVER_WITHHELD:
                 self._disclose(record, stream, stored, event)
             self._write(records.line(record))
         if end == row.tip.version and running.link != row.tip.link:
@@ -88,7 +88,7 @@ class Writer:
     def _link(self, stream: Stream, row: Row, proved: bool) -> Link:
         record = Link(chain.header_of(stream.tenant, row), row.digest)
         if proved:
-            record.leaf, record.proof = self._tree.inclusion(stream.id, row.originator_version, row.link)
+            record.leaf, record.proof = self._tree.inclusion(stream.id, row.version, row.link)
         return record
 
     def _disclose(self, record: Link, stream: Stream, row: Row, event: Event) -> None:
@@ -105,7 +105,7 @@ class Writer:
         if first is None or (tip := self._tenant.store.tip(stream.tenant, stream.id)) is None:
             return
         for before, row in pairwise(self._tenant.store.scan(stream.tenant, [Span(stream.id, first, tip.version)])):
-            event = chain.open_alone(row, {stream.id: stream}) if row.topic == Redacted.kind else None
+            event = chain.open_alone(row, {stream.id: stream}) if row.kind == Redacted.kind else None
             if event and self._stand_ins.explained_by(stream.id, event):
                 record = self._link(stream, row, proved=True)
                 record.previous = before.link
@@ -116,7 +116,7 @@ class Writer:
         """The last version that gives the session its id or its user."""
         spans = as_json([own_span(row)])
         found = self._tenant.store.rows("landmarks", tenant=self._tenant.id, spans=spans, retractions=False)
-        return max([row.base + 1, *(stored.originator_version for stored in found if stored.topic in records.NAMING)])
+        return max([row.base + 1, *(stored.version for stored in found if stored.kind in records.NAMING)])
 
     def _anchored(self, history: History, end: int) -> int:
         """The last version that the earlier checkpoint covers, or -1."""

@@ -95,9 +95,9 @@ class PostgresStore(Store):
     def append(self, tenant: int, write: Write) -> bool:
         rows, listed, parts, offset = write.rows, [], [], 1
         for row in rows:
-            listed.append((row.topic, row.schema, row.micros, row.revision, row.replaces, offset, len(row.state)))
-            parts += [row.digest, row.link, row.state]
-            offset += 64 + len(row.state)
+            listed.append((row.kind, row.schema, row.micros, row.revision, row.replaces, offset, len(row.body)))
+            parts += [row.digest, row.link, row.body]
+            offset += 64 + len(row.body)
         more = {
             "new": write.new,
             "mark": write.mark,
