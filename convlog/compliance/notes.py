@@ -119,6 +119,7 @@ def generate_signing_key(name: str = "convlog") -> KeyPair:
 
 
 def public_key_of(signing_key: str | bytes) -> str:
+    """The key to hand to whoever checks what this one signs."""
     return str(Signer.parse(signing_key).public)
 
 

@@ -136,6 +136,7 @@ class Privacy(Facet):
         actor: str | None = None,
         reason: str | None = None,
     ) -> Action:
+        """End a hold on a user or a session."""
         return holds.set_hold(self._ref, *targets.named(user, session), targets.request("release", actor, reason))
 
     def holds(self) -> list[Action]:
