@@ -14,14 +14,13 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+from psycopg_pool import PoolClosed, PoolTimeout
 
 from convlog.errors import Error, InvalidInputError, TamperedError, UnavailableError
 from convlog.stores.contract import Disconnected
-from convlog.stores.postgres.driver import Connection
+from convlog.stores.postgres.driver import Connection, Pool
 
 T = TypeVar("T")
-Pool = ConnectionPool[Connection]
 
 _DEFAULTS = {
     "connect_timeout": "5",
@@ -70,7 +69,7 @@ class Connections:
                 except psycopg.Error as error:
                     raise self._explain(error, pool, connection) from None
                 finally:
-                    pool.putconn(connection)
+                    pool.give_back(connection)
             except (Disconnected, _Unreachable) as error:
                 failed = failed or time.monotonic()
                 if isinstance(error, _Unreachable) and self._broke < failed - _RECONNECT_SECONDS:
@@ -97,7 +96,7 @@ class Connections:
             self._thread.connection = None
             with suppress(psycopg.Error):
                 connection.rollback()
-            pool.putconn(connection)
+            pool.give_back(connection)
 
     def close(self) -> None:
         self._closed = True
@@ -116,7 +115,7 @@ class Connections:
                 self._open()
                 continue
             try:
-                return pool, pool.getconn(2.0)
+                return pool, pool.borrow(2.0)
             except PoolClosed:
                 pass
             except PoolTimeout:
@@ -135,15 +134,7 @@ class Connections:
         with self._lock:
             if self._pool is None or self._pool.closed:
                 self._release()
-                pool: Pool = ConnectionPool(
-                    kwargs=self._settings,
-                    connection_class=Connection,
-                    configure=Connection.set_up,
-                    min_size=1,
-                    max_size=self._size,
-                    num_workers=1,
-                    open=True,
-                )
+                pool = Pool(self._settings, self._size)
                 # This also runs at exit, while the pool's threads can still be stopped.
                 self._release = weakref.finalize(self, _release, pool, self._pid)
                 self._pool = pool

@@ -1,18 +1,20 @@
-"""One connection: psycopg's, with a short way for the calls that every turn makes."""
+"""psycopg's connection and pool, each with a short way for the calls that every turn makes."""
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import psycopg
 from psycopg import abc, errors, generators, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
+from psycopg_pool import ConnectionPool
 
 from convlog.stores.contract import Disconnected
 
 _SUCCESS = (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK)
-_BINARY = pq.Format.BINARY
+_BINARY, _IDLE = pq.Format.BINARY, pq.TransactionStatus.IDLE
 _numbers = itertools.count()
 
 
@@ -64,3 +66,43 @@ class Connection(psycopg.Connection[Any]):
         if result.status not in _SUCCESS:
             raise errors.error_from_result(result)
         return result
+
+
+class Pool(ConnectionPool[Connection]):
+    """Keeps the connection last used at hand while nobody waits, since returning it costs a tenth of a turn.
+
+    Whoever is about to wait says so first and then looks at hand. Whoever puts one at hand then looks for waiters.
+    So one of them always sees the other, with no lock.
+    """
+
+    def __init__(self, settings: dict[str, Any], size: int) -> None:
+        self._at_hand: list[Connection] = []
+        self._askers: list[None] = []
+        options: dict[str, Any] = {"min_size": 1, "max_size": size, "num_workers": 1, "open": True}
+        super().__init__(kwargs=settings, connection_class=Connection, configure=Connection.set_up, **options)
+
+    def borrow(self, timeout: float) -> Connection:
+        self._askers.append(None)
+        try:
+            return self._at_hand.pop()
+        except IndexError:
+            return self.getconn(timeout)
+        finally:
+            self._askers.pop()
+
+    def give_back(self, connection: Connection) -> None:
+        if self._at_hand or connection.pgconn.transaction_status != _IDLE:
+            self.putconn(connection)
+        else:
+            self._at_hand.append(connection)
+            if self._askers or self.closed:
+                self._empty_hand()
+
+    def close(self, timeout: float = 5.0) -> None:
+        super().close(timeout)
+        self._empty_hand()
+
+    def _empty_hand(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self.putconn(self._at_hand.pop())
