@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
 import msgspec
@@ -37,7 +38,7 @@ class Plugins:
     def __init__(self, given: Iterable[Given], upcasts: Steps | None = None) -> None:
         if not isinstance(given, Iterable):
             raise InvalidInputError(f"projections must be a list, not {values.shown(given)}")
-        self._installed = {entry.name: entry for entry in entry_points(group=GROUP)}
+        self._installed = {entry.name: entry for entry in _entry_points(GROUP)}
         self._loaded: dict[str, Plugin] = {}
         self.upcast = Upcasts(upcasts)
         for plugin in map(checked, given):
@@ -61,6 +62,12 @@ class Plugins:
                 raise ProjectionError(f"the entry point {name!r} leads to a projection named {plugin.name!r}")
             self._loaded[name] = plugin
         return self._loaded[name]
+
+
+@cache
+def _entry_points(group: str) -> EntryPoints:
+    """Looked for once, since it reads a file of every installed package."""
+    return entry_points(group=group)
 
 
 def checked(given: Given) -> Plugin:

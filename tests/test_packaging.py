@@ -22,7 +22,7 @@ def test_a_wheel_and_a_git_url_both_run_the_demo_outside_the_checkout(tmp_path):
         run(sys.executable, "-m", "pip", "--python", programs / "python", "--disable-pip-version-check", *arguments)
 
     shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".venv", ".git", ".*_cache", ".hypothesis", "__pycache__")
+        ROOT, source, ignore=shutil.ignore_patterns(".venv*", ".git", ".*_cache", ".hypothesis", "__pycache__")
     )
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):

@@ -38,6 +38,8 @@ def read(message: Message) -> Reading:
     """A message's role, text, tool calls and results, whatever its dialect."""
     if "contents" in message:
         return _agent_framework(message)
+    if isinstance(message.get("content"), list) and (reading := _anthropic(message)):
+        return reading
     if isinstance(message.get("type"), str) and (message["type"] == "message" or "role" not in message):
         return _responses(message)
     return _chat(message)
@@ -62,8 +64,6 @@ def _chat(message: Message) -> Reading:
     role, text = _role(message), _text(message.get("content")) or _string(message.get("refusal"))
     if role in ("tool", "function"):
         return Reading("tool", text, results=(ToolResult(_string(message.get("tool_call_id")), text),))
-    if isinstance(message.get("content"), list) and (reading := _anthropic(role, text, _objects(message["content"]))):
-        return reading
     if not message.get("tool_calls") and not message.get("function_call"):
         reply = role == "assistant"  # Responses takes such a message as an item too, so it may be partial
         mute = reply and message.get("content") is None and not text and bool(message.get("reasoning_content"))
@@ -78,8 +78,9 @@ def _chat(message: Message) -> Reading:
     return Reading(role, text, tuple(calls), refused=nameless)
 
 
-def _anthropic(role: str, text: str, blocks: list[Message]) -> Reading | None:
+def _anthropic(message: Message) -> Reading | None:
     """Its calls and results are blocks of a message's content. None if there are none."""
+    blocks = _objects(message["content"])
     calls = tuple(_call(block.get("id"), block) for block in blocks if block.get("type") == "tool_use")
     results = tuple(
         ToolResult(_string(block.get("tool_use_id")), _text(block.get("content")))
@@ -87,8 +88,8 @@ def _anthropic(role: str, text: str, blocks: list[Message]) -> Reading | None:
         if block.get("type") == "tool_result"
     )
     if results and len(results) == len(blocks):  # it has the user's role, but the user said none of it
-        role, text = "tool", "\n".join(result.output for result in results)
-    return Reading(role, text, calls, results) if calls or results else None
+        return Reading("tool", "\n".join(result.output for result in results), results=results)
+    return Reading(_role(message), _text(blocks), calls, results) if calls or results else None
 
 
 # Calls that the application runs and must answer. The provider runs the others, and their item holds the result.

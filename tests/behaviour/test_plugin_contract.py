@@ -62,7 +62,7 @@ def fail(*_arguments):
 
 def install(monkeypatch, **targets):
     found = [EntryPoint(name, target, "convlog.projections") for name, target in targets.items()]
-    monkeypatch.setattr("convlog.plugins.entry_points", lambda group: found)
+    monkeypatch.setattr("convlog.plugins._entry_points", lambda group: found)
 
 
 def test_a_session_fold_is_fresh_and_works_in_the_past_and_in_forks(chat, open_log):

@@ -34,7 +34,7 @@ def test_searching_stores_no_table(log, url, cluster):
 
 
 def test_search_works_without_its_plug_in(open_log, monkeypatch):
-    monkeypatch.setattr("convlog.plugins.entry_points", lambda group: [])
+    monkeypatch.setattr("convlog.plugins._entry_points", lambda group: [])
     log = open_log()
     log.session("a").append(say("pears"))
     assert (log.projections, texts(log.search("pear"))) == ([], ["pears"])

@@ -54,6 +54,6 @@ def test_an_event_of_a_later_schema_asks_for_an_upgrade_and_is_not_called_tamper
         schema = 2
 
     log.session("chat")._add(Later(title="Refund"), None, None)
-    for call in (open_log().session("chat").messages, open_log().verify):
+    for call in (lambda: open_log().session("chat").messages(), open_log().verify):
         with pytest.raises(convlog.UnavailableError, match="upgrade convlog"):
             call()
