@@ -18,11 +18,12 @@ MASK = "[redacted]"
 _STRUCTURE = frozenset({"id", "user", "parent", "kind", "digests", "api", "parts", "usage", "approval", "trace"})
 _PROTOCOL_VALUES = frozenset({"role", "type", "$type", "value"})
 _PROTOCOL_KEYS = _PROTOCOL_VALUES | set(
-    "content contents text name id arguments function output result tool_calls tool_call_id call_id".split()
+    "content contents text name id arguments function output result tool_calls tool_call_id call_id "
+    "input tool_use_id".split()
 )
 _PROTOCOL_WORDS = (
     "system developer user assistant tool function message text input_text output_text reasoning text_reasoning "
-    "function_call function_call_output function_result"
+    "function_call function_call_output function_result tool_use tool_result"
 ).split()
 
 _TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\w.+-]++', re.DOTALL)
@@ -35,6 +36,8 @@ _DIGIT = "[A-Za-z0-9+/_-]"  # of base64, in either alphabet
 _WRAPPED = rf"(?:{_DIGIT}{{64}}(?:{_DIGIT}{{12}})?\r?\n)++{_DIGIT}*+"  # in lines, as PEM and MIME have it
 _BASE64 = re.compile(rf"(?<!{_DIGIT})(?:{_WRAPPED}|{_DIGIT}{{16,}}+|(?<=;base64,){_DIGIT}++)={{0,2}}")
 _BEYOND_CHANCE = 8  # bytes. A shorter text turns up by accident in an image, or in its base64
+_RARE_LETTERS = "".join(f"(?={_DIGIT}*?{letter})" for letter in "jqxzJQXZ")  # noise has them all, and words do not
+_NOISE = rf"""(?<=;base64,){_DIGIT}{{64,}}+|(?<![^"])(?={_DIGIT}{{256,}}+=*+(?![^"\\])){_RARE_LETTERS}{_DIGIT}++"""
 
 
 class Masker:
@@ -46,9 +49,9 @@ class Masker:
         return re.compile(_spellings(self.text))
 
     @cached_property
-    def _unmasked(self) -> re.Pattern[str]:
-        spared = [re.escape(MASK)] + ([rf"(?<=;base64,){_DIGIT}{{64,}}+"] if len(self._bytes) < _BEYOND_CHANCE else [])
-        return re.compile(f"(?P<spared>{'|'.join(spared)})|{self._spelled.pattern}")
+    def _spared(self) -> re.Pattern[str]:
+        """Earlier masks and, from a short text, base64 that fills a `data:` URL or a whole string."""
+        return re.compile(f"({re.escape(MASK)}{f'|{_NOISE}' if len(self._bytes) < _BEYOND_CHANCE else ''})")
 
     def finds(self, string: str) -> bool:
         return bool(self._spelled.search(string)) if "\\" in string else self.text in string
@@ -109,7 +112,13 @@ class Masker:
         return masked if _is_json(masked) else json.dumps(masked, ensure_ascii=False)
 
     def _plain(self, string: str) -> str:
-        return self._unmasked.sub(lambda match: match["spared"] or MASK, string) if self.finds(string) else string
+        if not self.finds(string):
+            return string
+        pieces = self._spared.split(string)  # every second one is spared
+        pieces[::2] = [
+            self._spelled.sub(MASK, piece) if "\\" in piece else piece.replace(self.text, MASK) for piece in pieces[::2]
+        ]
+        return "".join(pieces)
 
     def _base64(self, match: re.Match[str]) -> str:
         """It is encoded again in the same way. What only looks like base64 decodes to noise, and so stays."""
@@ -161,6 +170,11 @@ class Masker:
                     kept += [text[copied : key.end()], json.dumps(type(logprobs)())]
                     copied = place
         return "".join(kept) + text[copied:]
+
+
+def may_be_respelled(text: str) -> bool:
+    """Whether masking can change more of it than the letters that it hides."""
+    return "\\" in text or _LOGPROBS in text or bool(_BASE64.search(text))
 
 
 def _joined_tokens(logprobs: Any) -> Iterator[str]:

@@ -2,6 +2,7 @@ import base64
 import json
 import random
 import textwrap
+import tracemalloc
 from contextlib import suppress
 
 import msgspec
@@ -122,7 +123,30 @@ def test_a_binary_file_keeps_its_length():
     assert mask("Zebulon Q", b64(b"%PDF\xff (Zebulon Q) Tj")) == b64(b"%PDF\xff (*********) Tj")
 
 
-def test_an_image_in_which_a_short_text_turns_up_by_chance_stays_whole():
-    image = random.Random(0).randbytes(300) + base64.b64decode("4111") + b"4111"
-    url = f"data:image/png;base64,{b64(image)}"
-    assert mask("4111", {"url": url, "text": "pin 4111"}) == {"url": url, "text": "pin [redacted]"}
+@pytest.mark.parametrize("form", ["data:image/png;base64,{}", "{}", '{{"data":"{}"}},{{"and so on'])
+def test_an_image_in_which_a_short_text_turns_up_by_chance_stays_whole(form):
+    """Anthropic's images, audio and sealed reasoning have no `data:` before them."""
+    image = form.format(b64(random.Random(0).randbytes(300) + base64.b64decode("4111") + b"4111"))
+    assert mask("4111", {"data": image, "text": "pin 4111"}) == {"data": image, "text": "pin [redacted]"}
+
+
+@pytest.mark.parametrize("unit", ["4111", "Ann4111", "Users/Ann/4111/", "order-4111-"])
+def test_a_long_run_of_letters_and_digits_does_not_pass_for_an_image(unit):
+    assert mask("4111", unit * 100) == unit.replace("4111", MASK) * 100
+
+
+@pytest.mark.parametrize("text", ["use", "in", "result"])
+def test_anthropics_calls_and_results_still_pair(text):
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}}]}
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "7"}]}
+    assert mask(text, [call, result]) == [call, result]
+
+
+def test_a_frequent_word_takes_memory_in_step_with_the_message():
+    message, masker = "a b " * 100_000, Masker("a")
+    tracemalloc.start()
+    try:
+        assert len(masker.string(message)) == 1_300_000
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
