@@ -152,9 +152,7 @@ def differs(session: str, index: int) -> ConflictError:
 
 
 def could_be_masked(masked: str, text: str) -> bool:
-    """Whether the letters that redaction left stand in `text`, in order. It may respell escapes, so those pass."""
-    if "\\" in masked or "\\" in text or "logprobs" in text:
-        return True
+    """Whether the letters that redaction left stand in `text`, in order."""
     letters, place = _NOT_LETTERS.sub("", text), 0
     for piece in (_NOT_LETTERS.sub("", each) for each in masked.split(MASK)):
         if (place := letters.find(piece, place)) < 0:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from convlog.domain import commands, conversations
 from convlog.domain.conversations import canonical
 from convlog.domain.events import Event, Forked, MessageAppended
-from convlog.domain.masking import MASK
+from convlog.domain.masking import MASK, may_be_respelled
 from convlog.repository import commits, sessions
 from convlog.repository.commits import Batch
 from convlog.repository.history import History
@@ -81,8 +81,10 @@ def same(stored: MessageAppended, draft: MessageAppended) -> bool:
     """Whether they are one message, however it was spaced, and whatever redaction has masked in it since."""
     if stored.raw == draft.raw or canonical(stored.message) == canonical(draft.message):
         return True
-    masked = stored.masked or MASK.encode() in bytes(stored.raw)  # a copy of a masked message is not marked
-    return bool(masked) and conversations.could_be_masked(stored.reading.text, draft.reading.text)
+    if not (stored.masked or MASK.encode() in bytes(stored.raw)):  # a copy of a masked message is not marked
+        return False
+    masked, text = stored.reading.text, draft.reading.text
+    return "\\" in masked or may_be_respelled(text) or conversations.could_be_masked(masked, text)
 
 
 def _pieces(messages: list[MessageAppended]) -> Iterator[list[MessageAppended]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from convlog.domain import commands, conversations
-from convlog.domain.conversations import START, Conversation, Outcome, differs, source_id
+from convlog.domain.conversations import START, Conversation, Outcome, could_be_masked, differs, source_id
 from convlog.domain.events import MessageAppended, Retracted
 from convlog.domain.masking import MASK
 from convlog.errors import ConflictError
@@ -120,11 +120,12 @@ class Tree:
         return self._nodes.get((head.history.holder(version).id, version)) if version else START
 
     def _child(self, above: int, stored: MessageAppended) -> int | None:
-        """It is known by the source's id, or failing that by what it says."""
+        """It is known by the source's id, or failing that by what is left of the id and by what it says."""
         id, source = source_id(stored), self._source
         children = source.children.get(above, ())
         if id is None or MASK in id:
-            return next((node for node in children if branches.same(stored, source.drafts[node])), None)
+            fitting = (node for node in children if could_be_masked(id or "", source.ids[node]))
+            return next((node for node in fitting if branches.same(stored, source.drafts[node])), None)
         return next((node for node in children if source.ids[node] == id), None)
 
     def _follow_last_seen(self) -> None:
@@ -171,11 +172,13 @@ class Tree:
     def _set_aside(self, left: list[MessageAppended]) -> bool:
         """Fork the main session as it stands. The fork is named after its last message, which no other fork is."""
         head = self._main.head
-        fork = self._fork(head, source_id(left[-1]) or "", left[0].source_micros)
+        end = self._node(head, head.state.last)
+        id = source_id(left[-1]) if end is None else self._source.ids[end]  # the stored one may be masked
+        fork = self._fork(head, id or "", left[0].source_micros)
         if fork is None:
             return False
         fork.seal()
-        if (end := self._node(head, head.state.last)) is not None:
+        if end is not None:
             self._ends[end] = fork
         return True
 

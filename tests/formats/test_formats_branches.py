@@ -1,5 +1,6 @@
 """Trees of messages, newer exports, erasure and interruption."""
 
+import base64
 import itertools
 import json
 from datetime import UTC, datetime, timedelta
@@ -59,6 +60,30 @@ def test_following_another_branch_undoes_no_redaction(log):
     record = chatgpt(["a", "card 4111", "d"], "ab")
     assert import_files(log, file_of(record)).switched == import_files(log, file_of(record)).unchanged == 1
     assert texts(log.session("chat")) == ["a", "card [redacted]", "d"]
+
+
+def test_a_redaction_that_reaches_a_messages_id_is_not_undone_by_the_next_import(log):
+    record = chatgpt("ab", ["a", "x-4111-y"])
+    record["mapping"]["x-4111-y"] = node("a", "4111")
+    import_files(log, file_of(record), user="alice")
+    log.redact("4111", user="alice")
+    assert (import_files(log, file_of(record)).unchanged, spelled(log)) == (1, ["a[redacted]", "ab"])
+
+
+def test_a_branch_whose_id_was_redacted_stays_out_once_it_is_set_aside_and_erased(log):
+    import_files(log, file_of(chatgpt(["a", "card 4111"])), user="alice")
+    log.redact("4111", user="alice")
+    import_files(log, file_of(chatgpt("ax", ["a", "card 4111"])))
+    log.erase(session=log.session("chat").family()[1].id)
+    assert (import_files(log, file_of(chatgpt(["a", "card 4111", "z"], "ax"))).erased, spelled(log)) == (1, ["ax"])
+
+
+def test_a_conversation_goes_on_after_a_redaction_inside_base64(log):
+    card = base64.b64encode(b"card 4111 1111").decode()
+    import_files(log, file_of(talk(card, id="chat")), user="alice")
+    assert log.redact("4111", user="alice").events == 1
+    report = import_files(log, file_of(talk(card, "more", id="chat")))
+    assert (report.problems, report.messages) == ([], 1)
 
 
 def test_a_branch_that_was_set_aside_goes_on_and_stays_out_once_erased(log):
