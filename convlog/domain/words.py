@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
+from itertools import chain
 from operator import add
 
 import Stemmer  # type: ignore[import-not-found]
@@ -23,6 +24,7 @@ _ACCENTS = "\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[\w{_INDIC}]{{1,{_MAX_WORD}}}")
 _PUNCTUATION_TO_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
+_STRETCH = re.compile(rb".{1,65536}[^ ]*", re.DOTALL)  # whole words, few enough to list
 _IGNORED = re.compile(f"[{_ACCENTS}\u00ad\u200b-\u200d]|['’]s\\b")  # also invisible joiners and the possessive
 _STRAY_BACKSLASH = re.compile(r'\\(?!u[0-9a-fA-F]{4}|[nrtbf"/])')
 _COMMON = (
@@ -83,8 +85,8 @@ class Query:
 def _indexed(folded: str) -> str:
     unspaced: list[str] = []
     if not folded.isascii():
-        for run in dict.fromkeys(_RUN.findall(folded)):
-            unspaced += [*run, *_pairs(run)]
+        runs = (chain(run[0], _pairs(run[0])) for run in _RUN.finditer(folded))
+        unspaced += dict.fromkeys(chain.from_iterable(runs))
         folded = _RUN.sub(" ", folded) if unspaced else folded
     return f" {' '.join(dict.fromkeys(_stems(folded) + unspaced))} "
 
@@ -109,7 +111,9 @@ def _root(term: str) -> str:
 
 def _words(text: str) -> Collection[str]:
     """Splitting at ASCII punctuation is several times as quick as the pattern, and is mostly all that is needed."""
-    pieces = dict.fromkeys(text.encode().translate(_PUNCTUATION_TO_SPACES).decode().split())
+    pieces: dict[str, None] = {}
+    for stretch in _STRETCH.finditer(text.encode().translate(_PUNCTUATION_TO_SPACES)):
+        pieces |= dict.fromkeys(stretch[0].decode().split())
     if text.isascii() and max(map(len, pieces), default=0) <= _MAX_WORD:
         return pieces
     return dict.fromkeys(_WORD.findall(" ".join(pieces)))

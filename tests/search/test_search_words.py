@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import random
+import tracemalloc
 
 import pytest
 from search_support import say, texts
@@ -239,3 +240,14 @@ def test_search_can_be_awaited(url, chat):
 
     chat.append(say("pear"))
     assert texts(asyncio.run(main())) == ["pear"]
+
+
+@pytest.mark.parametrize(("unit", "terms"), [("the,cats,", " the cat "), ("你好", " 你 好 你好 好你 ")])
+def test_a_long_message_is_split_without_a_list_of_all_its_words(unit, terms):
+    text = unit * 100_000
+    tracemalloc.start()
+    try:
+        assert words.indexed(text) == terms
+        assert tracemalloc.get_traced_memory()[1] < 4_000_000
+    finally:
+        tracemalloc.stop()
