@@ -46,9 +46,7 @@ class Eraser:
         with self.scope.transaction():
             rows = self._reached([target.id])
             self.report.quoted_in += quotes.find(self.tenant, rows)
-            self.remove(rows)
-            if not self.report.dry_run:
-                self._keep_active(_users_left(rows))
+            self._remove_keeping_users(rows)
 
     def erase_tenant(self) -> None:
         """Users go first, with their sessions. Then go the families that are left, which may have gained a user."""
@@ -104,7 +102,7 @@ class Eraser:
     def _erase_in_batches(self, ids: Iterable[int]) -> None:
         for batch in targets.batches(ids, BATCH):
             with self.scope.transaction():
-                self.remove(self._reached(batch))
+                self._remove_keeping_users(self._reached(batch))
 
     def _reached(self, ids: list[int]) -> list[StreamRow]:
         """Each of these users with their sessions, and each of these sessions with its forks. None may be held."""
@@ -124,9 +122,10 @@ class Eraser:
                     raise TamperedError("it is filed under another user, so nothing was erased", info.id)
         return rows
 
-    def _keep_active(self, users: set[int]) -> None:
+    def _remove_keeping_users(self, rows: list[StreamRow]) -> None:
         """An erased session no longer shows that its user was here lately, so retention needs an event that does."""
-        for row in self.scope.rows(users):
+        self.remove(rows)
+        for row in () if self.report.dry_run else self.scope.rows(_users_left(rows)):
             if stream := targets.opened(self.tenant, row):
                 admin.append(self.tenant, stream, row, Administered(action=self._request.action))
 

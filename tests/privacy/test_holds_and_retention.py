@@ -120,6 +120,16 @@ def test_a_user_who_erases_each_chat_is_still_active(log, wait):
     assert (log.expire(DAY).users, log.memory("alice")) == ([], {"plan": "free"})
 
 
+def test_a_user_whose_chat_is_erased_again_after_a_restore_is_still_active(log, wait, tmp_path):
+    log.remember("alice", {"plan": "free"})
+    wait(MONTH)
+    log.session("today", user="alice").append(say("hello"))
+    log.copy_to(backup := f"sqlite:///{tmp_path}/backup.db")
+    with convlog.open(backup) as restored:
+        assert restored.reapply(log.erase(session="today").receipt).sessions == ["today"]
+        assert (restored.expire(DAY).users, restored.memory("alice")) == ([], {"plan": "free"})
+
+
 def test_expiry_passes_over_what_is_held_and_says_so(log, wait):
     use_everything(log)
     log.hold(session="fork")

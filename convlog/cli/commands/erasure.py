@@ -54,7 +54,10 @@ def erase(settings: Settings, everything: bool, receipt: Path | None, yes: bool,
 @_receipt
 @_guarded
 def expire(settings: Settings, receipt: Path | None, yes: bool, **request: Any) -> None:
-    """If holds keep some, the others are erased and the exit code is 4."""
+    """A user goes, with all their facts, once they have no session left.
+
+    If holds keep some sessions, the others are erased and the exit code is 4.
+    """
     _erasing(settings, settings.open().expire, yes, receipt, **request)
 
 
