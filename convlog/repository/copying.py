@@ -30,7 +30,8 @@ def check(name: str, target: Vault) -> None:
 
 def copy(tenant: Tenant, target: Vault, progress: Callable[[int], object]) -> Copied:
     """Events get new positions in the same order, and no reader sees the tenant until all of it is there."""
-    report, record, sent = Copied(target.keyed), target.tenant_record(tenant.name, tenant.id, tenant.key), False
+    named = tenant.name in tenant.vault.tenants()  # not once it is erased
+    report, record, sent = Copied(target.keyed), target.tenant_record(tenant.name, tenant.id, tenant.key, named), False
     try:
         with tenant.store.frozen() as read, target.store.transaction():
             if not target.store.query("adopt_tenant", **record):

@@ -106,6 +106,16 @@ def test_a_tenant_that_is_used_again_after_its_erasure_is_stored_under_its_name(
         assert intruder.sql(f"SELECT DISTINCT tenant FROM {table}") == [("acme",)]
 
 
+def test_a_copy_does_not_bring_back_an_erased_tenants_name(log, tmp_path):
+    acme = log.for_tenant("acme-corp")
+    acme.session("chat").append(say("hello"))
+    acme.erase(tenant="acme-corp")
+    acme.copy_to(target := f"sqlite:///{tmp_path}/copy.db")
+    assert not traces(recoverable(target), "acme-")
+    with convlog.open(target, tenant="acme-corp") as copy:
+        assert [action.action for action in copy.actions()] == ["erase", "export"] and copy.verify().ok
+
+
 def test_an_erased_tenants_tokens_are_revoked(log):
     acme = log.for_tenant("acme")
     secret, others = acme.create_token("bot"), log.create_token("bot")
