@@ -224,3 +224,29 @@ def test_a_database_that_refuses_writes_says_so_and_still_reads(cluster, url, op
     for call in (lambda: chat.append(say("more")), lambda: chat.assign("alice")):
         with pytest.raises(convlog.UnavailableError, match="read-only"):
             call()
+
+
+def fail_the_next_commit(url, failure):
+    """A deferred trigger runs once the statement has given its result. A sequence counts even what is rolled back."""
+    with intrude(url) as admin:
+        admin.sql("CREATE SEQUENCE public.commits")
+        body = f"BEGIN IF nextval('public.commits') = 1 THEN {failure}; END IF; RETURN NULL; END"
+        admin.sql(f"CREATE FUNCTION public.fail() RETURNS trigger LANGUAGE plpgsql AS $$ {body} $$")
+        when = "AFTER INSERT ON events DEFERRABLE INITIALLY DEFERRED FOR EACH ROW"
+        admin.sql(f"CREATE CONSTRAINT TRIGGER fail {when} EXECUTE FUNCTION public.fail()")
+
+
+@pytest.mark.parametrize("failure", ["RAISE serialization_failure", "PERFORM pg_terminate_backend(pg_backend_pid())"])
+def test_an_append_whose_commit_is_cut_short_after_its_result_is_sent_again(chat, url, open_log, failure):
+    chat.append(say("one"))
+    fail_the_next_commit(url, failure)
+    assert chat.append(say("two")) == 2
+    assert texts(open_log().session("chat")) == ["one", "two"]
+
+
+def test_an_append_whose_commit_is_refused_after_its_result_is_not_acknowledged(chat, url):
+    chat.append(say("one"))
+    fail_the_next_commit(url, "RAISE disk_full")
+    with pytest.raises(convlog.UnavailableError, match="disk_full"):
+        chat.append(say("two"))
+    assert texts(chat) == ["one"]

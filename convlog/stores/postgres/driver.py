@@ -62,10 +62,12 @@ class Connection(psycopg.Connection[Any]):
         return name
 
     def _result(self) -> PGresult:
-        result: PGresult = self.wait(generators.execute(self.pgconn))[0]
-        if result.status not in _SUCCESS:
-            raise errors.error_from_result(result)
-        return result
+        """The server commits after it has given the rows, so a commit that fails comes as a second result."""
+        results: list[PGresult] = self.wait(generators.execute(self.pgconn))
+        for result in results:
+            if result.status not in _SUCCESS:
+                raise errors.error_from_result(result)
+        return results[0]
 
 
 class Pool(ConnectionPool[Connection]):
