@@ -12,13 +12,12 @@ class TenantRef:
 
     def __init__(self, vault: Vault, name: str) -> None:
         self.vault, self.name = vault, name
-        found = vault.known_tenants.get(name)
-        self.known = Tenant(vault, name, *found) if found else None
+        self._known: Tenant | None = None
 
     def find(self, create: bool = False) -> Tenant | None:
-        if self.known is None and (found := self.vault.tenant(self.name, create)):
-            self.known = Tenant(self.vault, self.name, *found)
-        return self.known
+        if self._known is None and (found := self.vault.tenant(self.name, create)):
+            self._known = Tenant(self.vault, self.name, *found)
+        return self._known
 
     def ensure(self) -> Tenant:
         tenant = self.find(create=True)
@@ -45,17 +44,18 @@ class SessionRef:
         self.tenant, self.name, self.user = tenant, name, user
         self.stream: int | None = None
         # What the cache held under this name when the handle was opened, and when that was. It costs no query.
-        head = tenant.known and sessions.cached(tenant.known, name)
-        self._glimpse = (head.stream.id, tenant.vault.now(0)) if head else None
+        self._glimpse: tuple[int, int] | None = None
 
     def bind(self) -> None:
         """Note which session has this name now, so that its erasure reaches this handle even before its first use."""
-        if self.cached() is None:
-            try:
-                self.current(sessions.TYPICAL_REACH)
-            except TamperedError:
-                if self.user is not None:  # with no user to check, its first use reports it
-                    raise
+        if head := self.cached():
+            self._glimpse = (head.stream.id, self.tenant.vault.now(0))
+            return
+        try:
+            self.current(sessions.TYPICAL_REACH)
+        except TamperedError:
+            if self.user is not None:  # with no user to check, its first use reports it
+                raise
 
     def cached(self) -> Head | None:
         """The cached head, which may be stale, if nothing in it speaks against this handle."""

@@ -170,6 +170,14 @@ def test_a_handle_is_bound_before_its_first_use(log, open_log, user):
         unused.append(say("more"))
 
 
+def test_a_handle_is_bound_though_another_view_started_its_tenant(log, open_log):
+    log.for_tenant("default").session("chat", user="alice").append(say("old"))
+    unused = log.session("chat", user="alice")
+    open_log().erase(user="alice")
+    with pytest.raises(convlog.ErasedError):
+        unused.append(say("more"))
+
+
 def test_a_handle_opened_after_the_erasure_starts_anew_despite_a_warm_cache(log, open_log):
     log.session("chat", user="alice").append(say("old"))
     open_log().erase(user="alice")
