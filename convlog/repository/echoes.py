@@ -18,7 +18,7 @@ _REPLY_ITEMS = 32  # how far back an appended item is looked for in a recorded r
 
 class Merged(NamedTuple):
     events: list[Event]
-    mark: Mark | None = None  # the idempotency key's, if the messages that carry it are written
+    mark: Mark | None  # the idempotency key's
 
 
 def merge(head: Head, drafts: Sequence[MessageAppended], expect: int | None, mark: Mark | None) -> Merged | None:
@@ -42,8 +42,10 @@ def merge(head: Head, drafts: Sequence[MessageAppended], expect: int | None, mar
         events = replace_after(head, recorded[-1].event.previous, copies, given[0].actor)
         first_draft = head.state.version + len(events) - len(drafts) + 1
         return Merged(events, mark and replace(mark, version=first_draft))
-    rest = [replace(draft, idempotency_key=None, batch=0) for draft in given[echo.repeats :]]
-    return Merged(replace_after(head, lines[0].event.version, rest, given[0].actor))
+    rest = given[echo.repeats :]
+    if mark and rest:  # the key passes to those that are written
+        rest[0] = replace(rest[0], idempotency_key=drafts[0].idempotency_key, batch=len(rest))
+    return Merged(replace_after(head, lines[0].event.version, rest, given[0].actor), mark)
 
 
 def _transcript_end(head: Head, count: int) -> tuple[list[MessageAppended], list[Line]]:

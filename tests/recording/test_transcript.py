@@ -192,6 +192,19 @@ def test_an_appended_copy_with_metadata_or_a_key_replaces_the_recorded_one(chat,
     assert log.verify().ok
 
 
+def test_a_key_covers_what_is_appended_behind_an_item_of_the_reply(chat, client, model, log):
+    model.say(Reply(calls=[("look", {}), ("find", {})]))
+    call = client.responses.create(model="m", input="q").output[0]
+    output = {"type": "function_call_output", "call_id": call.call_id, "output": "seen"}
+    version = chat.append(call, output, idempotency_key="look")
+    assert chat.append(call, output, idempotency_key="look") == version == chat.version
+    assert [message.get("type") for message in chat.messages()] == [None, *["function_call"] * 2, output["type"]]
+    for other in ([call, output | {"output": "other"}], [user("new"), output]):
+        with pytest.raises(convlog.ConflictError):
+            chat.append(other, idempotency_key="look")
+    assert log.verify().ok
+
+
 def test_an_adapter_that_writes_its_own_messages_keeps_real_repeats(chat, client, model):
     model.say("ok", "ok")
     ask(client, "yes")
