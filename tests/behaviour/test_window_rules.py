@@ -185,6 +185,19 @@ def test_an_inline_image_is_not_counted_as_text_but_text_that_looks_like_one_is(
     assert convlog.estimate_tokens(user("data:image/png;base64,AAAA" + " word" * 10_000)) > 10_000
 
 
+def test_a_screenshot_within_a_tools_result_is_not_counted_as_text(chat):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA" * 100_000}}
+    messages = [
+        assistant([{"type": "tool_use", "id": "a", "name": "screenshot", "input": {}}]),
+        user([{"type": "tool_result", "tool_use_id": "a", "content": [image]}]),
+    ]
+    chat.append(messages)
+    assert chat.window(tokens=2000) == messages
+    data = {"type": "data", "uri": "data:image/png;base64," + "AAAA" * 100_000}
+    framework = {"role": "tool", "contents": [{"type": "function_result", "call_id": "a", "items": [data]}]}
+    assert all(1000 < convlog.estimate_tokens(result) < 2000 for result in (messages[1], framework))
+
+
 def test_an_attachment_costs_the_same_as_a_link_and_base64_in_text_is_text():
     assert convlog.estimate_tokens(user([{"type": "image_url", "image_url": {"url": "https://a.example/b"}}])) > 1000
     assert convlog.estimate_tokens(user("data:image/png;base64," + "AAAA" * 100_000)) > 100_000
