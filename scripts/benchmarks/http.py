@@ -49,7 +49,7 @@ def run(place: Place) -> Iterator[Figure]:
     url, key = place.new_url(), convlog.generate_key()
     with convlog.open(url, key=key) as log:
         secret = log.create_token("bench", "write")
-        with _serving(url, key) as port:
+        with serving(url, key) as port:
             yield _turn(place, port, secret)
             yield from _crowd(place, log, port, secret)
             yield _session_page(place, log, port, secret)
@@ -59,7 +59,7 @@ def run(place: Place) -> Iterator[Figure]:
 def _turn(place: Place, port: int, secret: str) -> Figure:
     chance, rounds, url = random.Random(1), place.scaled(1200, 80), place.new_url()
     floor.connect(url).create()
-    with _serving(url, None) as bare:
+    with serving(url, None) as bare:
         Client(bare, secret).ask("/v1/window?session=none")
         clients = {"ours": Client(port, secret), "floor": Client(bare, secret)}
         for number in range(10 * (rounds // _TURNS_EACH + 1)):
@@ -121,7 +121,7 @@ def _session_list(place: Place, key: str) -> Figure:
                     with log._vault.store.transaction():  # only to fill it sooner
                         for number in range(first, min(first + 500, count)):
                             log.session(f"s{number}", user=f"u{number % 1000}").append(_HI)
-            ports.append((stack.enter_context(_serving(url, key)), secret))
+            ports.append((stack.enter_context(serving(url, key)), secret))
         for port, secret in ports:
             Client(port, secret).ask("/")
         cases = {name: _page(Client(*each), "/") for name, each in zip(("many", "few"), ports, strict=True)}
@@ -134,7 +134,7 @@ def _page(client: Client, path: str) -> Callable[[int], Callable[[], object]]:
 
 
 @contextmanager
-def _serving(url: str, key: str | None) -> Iterator[int]:
+def serving(url: str, key: str | None) -> Iterator[int]:
     """With no key, it serves the floor."""
     with server.listen("127.0.0.1", 0) as listener:
         process = multiprocessing.get_context("spawn").Process(target=_serve, args=(listener, url, key))

@@ -19,7 +19,7 @@ import convlog
 from benchmarks.breadth import features as f
 from benchmarks.breadth.features import CHAT, LAST, LEAVER, LISTED, MESSAGES, USER, Feature, Job, cell
 from benchmarks.harness import Place, conversation, exchange, interleave
-from benchmarks.http import Client, _serving
+from benchmarks.http import Client, serving
 from convlog import aio
 from convlog.integrations.agent_framework import ConvlogHistoryProvider
 from convlog.integrations.openai_agents import ConvlogSession
@@ -40,7 +40,7 @@ _COMMAND_ROUNDS = 3
 
 def table(place: Place) -> Iterator[list[str]]:
     url, key, chance = place.new_url(), convlog.generate_key(), random.Random(1)
-    with convlog.open(url, key=key) as log, _serving(url, key) as port, closing(asyncio.new_event_loop()) as loop:
+    with convlog.open(url, key=key) as log, serving(url, key) as port, closing(asyncio.new_event_loop()) as loop:
         tenants = {name: log.for_tenant(name) for name in NAMES}
         for name, tenant in tenants.items():
             f.add_neighbours(tenant, chance)
