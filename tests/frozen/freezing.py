@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import convlog
+from convlog import Conversation, SourceMessage
 from lib.cluster import Cluster, bin_folder
 from lib.model import Model
 from support.samples import say, use_everything
@@ -33,11 +34,31 @@ def fill(log):
             client.chat.completions.create(model="m", messages=[*session.window(last=4), say("And then?")])
     log.session("gone", user="alice").remember({"plan": "paid"})
     log.session("gone too", user="carol").append(say("Forget me."))
+    chat.claim("card 4111 1111")
+    chat.request_approval("charge", {}, id="charge 4111 1111")
+    chat.approve("charge 4111 1111", actor="supervisor")
+    (fork := chat.fork(id="gone fork")).claim("in an erased fork")
+    fork.start_tool("charge", {}, approval="charge 4111 1111")
+    log.import_conversations(sources())
     log.catch_up("audit")
+    log.erase(session="gone fork")
     log.redact("4111 1111", user="alice")
     log.erase(session="gone")
+    log.erase(session="imported and gone")
     log.erase(user="carol")
     log.hold(user="bob", reason="A dispute")
+    (tenant := log.for_tenant("gone")).session("chat").append(say("Forget us."))
+    tenant.erase(tenant="gone")
+
+
+def sources():
+    """A later import must know each again: by its id, by its content, and by the ids of its messages."""
+    tree = [SourceMessage(say(id), id=id, parent=parent) for id, parent in [("a", None), ("b", "a"), ("c", "a")]]
+    return [
+        Conversation(tree, id="imported", fields={"tools": []}),
+        Conversation([say("No id.")]),
+        Conversation([say("Forget this.")], id="imported and gone"),
+    ]
 
 
 def read(log):
@@ -62,7 +83,8 @@ def freeze(url, key, stem):
     signer = convlog.generate_signing_key()
     with convlog.open(url, key=key) as log:
         fill(log)
-        expected = {"checkpoint": log.checkpoint(signer.private).note, "public_key": signer.public, "read": read(log)}
+        expected = {"token": log.create_token("bot"), "receipt": log.receipt(), "read": read(log)}
+        expected |= {"checkpoint": log.checkpoint(signer.private).note, "public_key": signer.public}
     if url.startswith("sqlite"):
         suffix, data = FILES["sqlite"], Path(url.removeprefix("sqlite:///")).read_bytes()
     else:

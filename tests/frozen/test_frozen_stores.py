@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from freezing import FILES, KEYS, read
+from freezing import FILES, KEYS, read, sources
 
 import convlog
 from lib.cluster import bin_folder
@@ -17,7 +17,7 @@ FORMAT_1 = Path(__file__).parent / "format-1"
 KINDS = set(
     "started forked message-appended retracted reduced profile-updated labelled assigned claimed approval-requested "
     "approval-decided tool-started tool-finished model-called model-answered redacted erased administered "
-    "shop.feedback".split()
+    "shop.feedback convlog.source-fields".split()
 )
 
 
@@ -37,20 +37,24 @@ def thawed(request, url):
 
 def test_a_frozen_store_reads_verifies_and_goes_on(url, thawed):
     key, expected = thawed
+    with intrude(url, triggers=True) as intruder:
+        assert {kind for (kind,) in intruder.sql("SELECT kind FROM events")} == KINDS
     with convlog.open(url, key=key) as log:
+        assert log.verify(checkpoint=expected["checkpoint"], public_key=expected["public_key"]).problems == []
         assert read(log) == expected["read"]
+        assert log.authenticate(expected["token"]).name == "bot" and log.reapply(expected["receipt"]).events == 0
+        assert [each.status for each in log.import_conversations(sources())] == ["unchanged", "unchanged", "erased"]
+        assert [action.action for action in log.for_tenant("gone").actions()] == ["erase"]
         for name in log.projections:
             log.rebuild(name)
         assert read(log) == expected["read"]
         chat = log.session("chat", user="alice")
-        assert not chat.claim("approval")
+        assert not any(map(chat.claim, ["approval", "card 4111 1111", "in an erased fork"]))
         chat.append(say("Still there?"))
         log.catch_up("audit")
         assert log.rebuild("audit", check=True).ok
         assert log.erase(user="alice").sessions
         assert log.verify(checkpoint=expected["checkpoint"], public_key=expected["public_key"]).problems == []
-    with intrude(url) as intruder:
-        assert {kind for (kind,) in intruder.sql("SELECT kind FROM events")} == KINDS
 
 
 def schema(url):
