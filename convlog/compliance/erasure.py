@@ -10,6 +10,7 @@ from convlog.compliance.targets import Scope
 from convlog.domain.events import Administered, Erased
 from convlog.errors import TamperedError
 from convlog.repository import admin, listing
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.runner.progress import Counter
 from convlog.sealing import chain
@@ -100,7 +101,7 @@ class Eraser:
             store.query(query, tenant=tenant.id, ids=as_json(list(streams)))
 
     def _erase_in_batches(self, ids: Iterable[int]) -> None:
-        for batch in targets.batches(ids, BATCH):
+        for batch in pages(ids, BATCH):
             with self.scope.transaction():
                 self._remove_keeping_users(self._reached(batch))
 
@@ -116,7 +117,7 @@ class Eraser:
     def _of_user(self, user: StreamRow) -> list[StreamRow]:
         """Which user a session is filed under is not sealed, so its own events must agree before it is erased."""
         rows, stream = self.scope.of_user(user.id), targets.opened(self.tenant, user)
-        for page in targets.batches((row for row in rows if row.type == SESSION), PAGE_ROWS):
+        for page in pages((row for row in rows if row.type == SESSION), PAGE_ROWS):
             for info in _undamaged(self.tenant, page):
                 if stream and info.user != stream.name:
                     raise TamperedError("it is filed under another user, so nothing was erased", info.id)

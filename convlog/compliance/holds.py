@@ -12,6 +12,7 @@ from convlog.domain.events import Administered
 from convlog.errors import NotFoundError
 from convlog.repository import admin
 from convlog.repository.handles import TenantRef
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import USER
 
@@ -48,7 +49,7 @@ def standing(tenant: Tenant) -> list[Action]:
 
 def as_actions(tenant: Tenant, events: Iterable[Administered]) -> Iterator[Action]:
     """One that is about a single user or session names them."""
-    for page in targets.batches(events, _PAGE):
+    for page in pages(events, _PAGE):
         streams = tenant.streams({event.targets[0] for event in page if len(event.targets) == 1})
         for event in page:
             about = streams.get(event.targets[0]) if len(event.targets) == 1 else None

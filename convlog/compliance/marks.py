@@ -14,6 +14,7 @@ from convlog.domain import tools
 from convlog.domain.events import ApprovalDecided, ApprovalRequested, Claimed, Event, MessageAppended, ToolStarted
 from convlog.errors import TamperedError
 from convlog.repository import admin, approvals, writes
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.runner import feed
 from convlog.sealing.chain import open_alone
@@ -96,7 +97,7 @@ class Marks:
         while True:
             epoch = self._epoch()
             recorded = self._recorded()
-            lost = [mark for page in targets.batches(recorded, PAGE_ROWS) for mark in self._not_stored(page)]
+            lost = [mark for page in pages(recorded, PAGE_ROWS) for mark in self._not_stored(page)]
             problems = [self._problem(mark, _MISSING) for mark in lost]
             if sound and self._count() != self.matched + len(recorded) - len(lost):  # a writer may explain it
                 problems += [self._problem(mark, _UNEARNED) for mark in self._unearned() if mark not in recorded]

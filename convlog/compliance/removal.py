@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from convlog.compliance.targets import batches
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import Row
 from convlog.stores.contract import PAGE_ROWS, as_json
@@ -10,7 +10,7 @@ from convlog.stores.contract import PAGE_ROWS, as_json
 
 def replace_bodies(tenant: Tenant, bodies: Iterable[tuple[Row, bytes]]) -> None:
     changes = ((row.stream, row.version, body) for row, body in bodies)
-    for batch in batches(changes, PAGE_ROWS, weight=lambda change: len(change[2])):
+    for batch in pages(changes, PAGE_ROWS, weight=lambda change: len(change[2])):
         tenant.store.replace_bodies(tenant.id, batch)
 
 

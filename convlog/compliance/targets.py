@@ -1,8 +1,8 @@
 """Finds the streams that a request about a user or a session reaches, and keeps writers off them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from convlog.domain import commands, values
 from convlog.domain.events import Administered, Event
@@ -12,10 +12,8 @@ from convlog.repository.handles import TenantRef
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import open_alone
 from convlog.sealing.streams import ERASED, SESSION, USER, Stream
-from convlog.stores.contract import PAGE_BYTES, as_json
+from convlog.stores.contract import as_json
 from convlog.stores.records import Span, StreamRow
-
-T = TypeVar("T")
 
 _MAX_REASON = 4096
 
@@ -138,16 +136,3 @@ def readable_events(tenant: Tenant, rows: list[StreamRow], kinds: Collection[str
         if stored.kind in kinds:
             with suppress(TamperedError):
                 yield streams[stored.stream], open_alone(stored, streams)
-
-
-def batches(items: Iterable[T], size: int, weight: Callable[[T], int] = lambda _: 0) -> Iterator[list[T]]:
-    """Lists of up to `size` items. One ends early once its weight in bytes is that of a page."""
-    batch, total = list[T](), 0
-    for item in items:
-        batch.append(item)
-        total += weight(item)
-        if len(batch) == size or total > PAGE_BYTES:
-            yield batch
-            batch, total = [], 0
-    if batch:
-        yield batch

@@ -1,16 +1,16 @@
 """Copies a tenant's rows, as they are, into another store. Only the record of the tenant's key is sealed anew."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import msgspec
 
 from convlog.errors import ConflictError, UnavailableError
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.repository.vault import Vault
 from convlog.sealing.streams import SESSION
-from convlog.stores.contract import PAGE_BYTES, PAGE_ROWS, Disconnected
+from convlog.stores.contract import PAGE_ROWS, Disconnected
 
 TABLES = ("streams", "names", "marks", "snapshots", "events")
 
@@ -30,15 +30,15 @@ def check(name: str, target: Vault) -> None:
 
 def copy(tenant: Tenant, target: Vault, progress: Callable[[int], object]) -> Copied:
     """Events get new positions in the same order, and no reader sees the tenant until all of it is there."""
-    named = tenant.name in tenant.vault.tenants()  # not once it is erased
-    report, record, sent = Copied(target.keyed), target.tenant_record(tenant.name, tenant.id, tenant.key, named), False
+    record = target.tenant_record(tenant.name, tenant.id, tenant.key, _is_named(tenant))
+    report, sent = Copied(target.keyed), False
     try:
         with tenant.store.frozen() as read, target.store.transaction():
             if not target.store.query("adopt_tenant", **record):
                 raise _taken(tenant.name)
             for table in TABLES:
                 columns, rows = read(f"copy_{table}", tenant.id)
-                for page in _pages(rows):
+                for page in pages(rows, PAGE_ROWS, _weight):
                     target.store.load(table, columns, page)
                     if table == "events":
                         report.events += len(page)
@@ -56,13 +56,13 @@ def _taken(name: str) -> ConflictError:
     return ConflictError(f"the target already has tenant {name!r}, so nothing was copied; name a store that lacks it")
 
 
-def _pages(rows: Iterator[Any]) -> Iterator[list[Any]]:
+def _is_named(tenant: Tenant) -> bool:
+    """Erasure takes the name out of a tenant's record, which leaves it shorter."""
+    named = tenant.vault.tenant_record(tenant.name, tenant.id, tenant.key)
+    [(_, _, stored)] = tenant.store.query("tenant", name=named["name"])
+    return len(stored) == len(cast(bytes, named["sealed"]))
+
+
+def _weight(row: Any) -> int:
     """A row's last column is its only large one."""
-    for first in rows:
-        page, size = [], 0
-        for row in chain([first], rows):
-            page.append(row)
-            size += len(row[-1]) if isinstance(row[-1], bytes) else 0
-            if len(page) == PAGE_ROWS or size >= PAGE_BYTES:
-                break
-        yield page
+    return len(row[-1]) if isinstance(row[-1], bytes) else 0

@@ -1,7 +1,6 @@
 """Where a search looks: the stored table as far as it goes, and the log for the rest."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from convlog.columns import Words, embeddings
@@ -10,6 +9,7 @@ from convlog.domain.words import message_text
 from convlog.errors import InvalidInputError
 from convlog.plugins import Plugins, Tabulator
 from convlog.projection import Row, Table
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.runner import feed
 from convlog.runner.versions import Versions, layout_of
@@ -87,7 +87,7 @@ class Sources:
             self._tails = dict.fromkeys(ids, 0)  # the first version that each stream has beyond the table
             return
         self._tails, stale = {}, set()  # a redaction deleted these streams' rows, and they are not yet derived again
-        for page in _pages(ids, _STREAMS_A_PAGE):
+        for page in pages(ids, _STREAMS_A_PAGE):
             tails = tenant.store.query("stream_ends", tenant=tenant.id, ids=as_json(page), after=standing.position)
             for id, first, redacted in tails:
                 self._tails[id] = 0 if redacted else first
@@ -99,7 +99,7 @@ class Sources:
     def users_words(self) -> Iterator[Found[str]]:
         """One user's rows. Reading them all costs what the user holds, where an index costs what the store holds."""
         if (scope := self.stored) and scope.streams:
-            for page in _pages(scope.streams, _STREAMS_A_PAGE):
+            for page in pages(scope.streams, _STREAMS_A_PAGE):
                 parameters = scope._replace(streams=page).parameters
                 yield from self.tables.execute("words_in_streams", scope.table, [scope.column], **parameters)
 
@@ -111,7 +111,7 @@ class Sources:
             for text in self.searched.texts(event)
             if (kept := sift(text)) is not None
         )
-        for page in _pages(sifted, PAGE_ROWS):
+        for page in pages(sifted, PAGE_ROWS):
             events = as_json([(stream, version) for _, stream, version in page])
             positions = self._tenant.store.query("positions_of", tenant=self._tenant.id, events=events)
             for (kept, stream, version), (position,) in zip(page, positions, strict=True):
@@ -128,7 +128,7 @@ class Sources:
     def _events(self) -> Iterator[tuple[int, Event]]:
         """The sessions' tails. Many are read in one query, and each must be whole."""
         tenant = self._tenant
-        for page in _pages(self._tails, _STREAMS_A_PAGE):
+        for page in pages(self._tails, _STREAMS_A_PAGE):
             records = tenant.store.streams("streams", tenant=tenant.id, ids=as_json(page))
             sessions = [record for record in records if record.type == SESSION]
             streams = {each.id: tenant.open(each) for each in sessions}
@@ -141,9 +141,3 @@ class Sources:
                     if row is None or row.version != version or row.stream != id:
                         raise streams[id].tampered("the event is missing", version)
                     yield id, chain.to_domain_event(row)
-
-
-def _pages(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while page := list(islice(remaining, size)):
-        yield page

@@ -8,7 +8,7 @@ from formats_support import chatgpt, file_of, talk, texts
 
 import convlog
 from convlog.formats import import_files
-from convlog.repository import copying
+from convlog.repository import copying, paging
 from lib.intruder import contents, dump, intrude, shows
 from lib.proxy import Lose, Proxy
 from support.workers import in_threads
@@ -96,17 +96,17 @@ def test_keyed_data_never_lands_in_a_store_with_no_key(log, target):
 
 def test_a_copy_is_of_one_moment_while_writers_go_on(log, open_log, target, monkeypatch):
     log.session("x").append(HELLO)
-    writer, pages = open_log(), copying._pages
+    writer, pages = open_log(), copying.pages
 
     def write(ours):
         ours.session("x").append(HELLO)
         ours.session().append(HELLO)
 
-    def interleaved(rows):
-        yield from pages(rows)
+    def interleaved(*arguments):
+        yield from pages(*arguments)
         in_threads(2, lambda index, _together: write((writer, log)[index]))
 
-    monkeypatch.setattr(copying, "_pages", interleaved)
+    monkeypatch.setattr(copying, "pages", interleaved)
     log.copy_to(target)
     with convlog.open(target) as copy:
         assert [(info.id, info.version) for info in copy.sessions()] == [("x", 1)] and copy.verify().ok
@@ -136,7 +136,7 @@ def test_a_copy_whose_commit_is_cut_says_truly_whether_it_landed(sqlite_url, pos
 
 
 def test_a_copy_holds_a_page_at_a_time(log, target, monkeypatch):
-    monkeypatch.setattr(copying, "PAGE_BYTES", 2**18)
+    monkeypatch.setattr(paging, "PAGE_BYTES", 2**18)
     log.session("x").append(talk(*(Random(seed).randbytes(2**15).hex() for seed in range(300)))["messages"])
     convlog.migrate(target)
     tracemalloc.start()

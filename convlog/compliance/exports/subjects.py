@@ -7,12 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from convlog.compliance import targets
-from convlog.compliance.targets import batches
 from convlog.domain.events import Administered
 from convlog.errors import ConflictError, ErasedError, NotFoundError, TamperedError
 from convlog.repository import admin, listing
 from convlog.repository.handles import TenantRef
 from convlog.repository.listing import SessionInfo
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import USER
 from convlog.stores.records import StreamRow
@@ -44,7 +44,7 @@ class Subject(msgspec.Struct):
         self._check_steady()
 
     def _check_steady(self) -> None:
-        if any(targets.overtaken(self.tenant, rows) for rows in batches(self.rows, _PAGE)):
+        if any(targets.overtaken(self.tenant, rows) for rows in pages(self.rows, _PAGE)):
             raise ConflictError(
                 f"an erasure or redaction reached {self.name!r} during the export; discard it, and export again"
             ) from None
@@ -61,7 +61,7 @@ def select(ref: TenantRef, type: str, name: str) -> Subject:
     tenant, row = targets.require(ref, type, name)
     scope = targets.Scope(tenant)
     subject = Subject(tenant, name, row if type == USER else None, [])
-    for ids in batches(scope.sessions_of(row.id) if subject.user else [row.id], _PAGE):
+    for ids in pages(scope.sessions_of(row.id) if subject.user else [row.id], _PAGE):
         rows = {tenant.open(found).name: found for found in scope.rows(ids)}
         infos = listing.describe(tenant, [*rows.values()], name if subject.user else None)
         subject.sessions += [(info, rows[info.id]) for info in infos]
