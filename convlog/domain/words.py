@@ -85,8 +85,8 @@ class Query:
 def _indexed(folded: str) -> str:
     unspaced: list[str] = []
     if not folded.isascii():
-        runs = (chain(run[0], _pairs(run[0])) for run in _RUN.finditer(folded))
-        unspaced += dict.fromkeys(chain.from_iterable(runs))
+        runs = dict.fromkeys(run[0] for run in _RUN.finditer(folded))
+        unspaced += dict.fromkeys(chain.from_iterable(chain(run, _pairs(run)) for run in runs))
         folded = _RUN.sub(" ", folded) if unspaced else folded
     return f" {' '.join(dict.fromkeys(_stems(folded) + unspaced))} "
 
