@@ -232,6 +232,7 @@ class Log(_Handle[sync.Log]):
             halt.set()
 
     record = staticmethod(sync.Log.record)
+    tenants = _awaited(sync.Log.tenants)
     sessions = _paged(sync.Log.sessions)
     search = _awaited(sync.Log.search)
     memory = _awaited(sync.Log.memory)

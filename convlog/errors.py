@@ -64,6 +64,10 @@ class UnavailableError(Error):
     """The store cannot be reached or used."""
 
 
+class ForbiddenError(UnavailableError):
+    """The database role lacks the right to do this, so trying again will not help."""
+
+
 class PlaybackError(Error):
     """A playback client was sent a request that is not the recorded one."""
 

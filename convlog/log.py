@@ -22,7 +22,7 @@ from convlog.plugins import Given, Plugins
 from convlog.projection import Fold
 from convlog.repository import listing, users, writes
 from convlog.repository.folding import Folder
-from convlog.repository.handles import SessionRef, TenantRef
+from convlog.repository.handles import AllTenants, SessionRef, TenantRef
 from convlog.repository.listing import SessionInfo
 from convlog.repository.vault import Vault
 from convlog.sealing.keys import parse_key
@@ -101,6 +101,10 @@ class Log(Access, Approvals, Privacy, Projections, Proof, Recorder, Search, Tran
     def for_tenant(self, name: str) -> "Log":
         """Another tenant's view, on the same connections."""
         return Log(TenantRef(self._vault, values.name(name, "tenant")))
+
+    def tenants(self) -> list[str]:
+        """The names of all the store's tenants, for a job that must cover each."""
+        return AllTenants(self._vault).names()
 
     def session(self, id: str | None = None, *, user: str | None = None) -> Session:
         """A handle on a session, which its first write starts. Naming another user than its own is an error."""

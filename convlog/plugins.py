@@ -50,9 +50,8 @@ class Plugins:
 
     def get(self, name: str) -> Plugin:
         if values.name(name, "a projection's name") not in self.names():
-            raise NotFoundError(
-                f"there is no projection named {name!r}; there are: {', '.join(self.names()) or 'none'}"
-            )
+            known, advice = ", ".join(self.names()) or "none", "install it as a plug-in, or pass it to open()"
+            raise NotFoundError(f"there is no projection named {name!r}; there are: {known}. To add one, {advice}")
         if name not in self._loaded:
             try:
                 plugin = checked(self._installed[name].load())

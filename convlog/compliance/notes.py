@@ -67,7 +67,8 @@ class PublicKey:
             raise InvalidInputError("that is the signing key, which is secret; give its public key")
         if (match := _KEY.fullmatch(text)) and (key := cls(match[1], b64decode(match[3])[1:])).has_id(match[2]):
             return key
-        raise InvalidInputError("a public key is needed, whole, as `convlog signing-key` prints it: NAME+ID+KEY")
+        cause = "that is not a whole public key" if text else "no public key was given (--public-key)"
+        raise InvalidInputError(f"{cause}; `convlog signing-key` prints it, as NAME+ID+KEY")
 
     def has_id(self, id: str) -> bool:
         return self.id == bytes.fromhex(id)
@@ -97,9 +98,8 @@ class Signer:
         match = _KEY.fullmatch(text, len(_PRIVATE)) if text.startswith(_PRIVATE) else None
         if match and (signer := cls(match[1], b64decode(match[3])[1:])).public.has_id(match[2]):
             return signer
-        raise InvalidInputError(
-            "a signing key is needed, whole; `convlog signing-key FILE` makes one, and CONVLOG_SIGNING_KEY may hold it"
-        )
+        cause = "that is not a whole signing key" if text else "no signing key was given (--signing-key)"
+        raise InvalidInputError(f"{cause}; `convlog signing-key FILE` makes one, and CONVLOG_SIGNING_KEY may hold it")
 
     def sign(self, text: str) -> bytes:
         return self.public.id + self._key.sign(text.encode())

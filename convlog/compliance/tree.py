@@ -48,18 +48,24 @@ class _Tile(msgspec.Struct, array_like=True):
         return self.start + len(self.leaves)
 
 
+_OTHER_CAUSES = (
+    "an older backup was restored, or it is another tenant's checkpoint. "
+    "After a restore that you meant, start a new series of checkpoints, in a new file and with a new --origin"
+)
+
+
 def check(tenant: Tenant | None, head: Head) -> None:
     """Compute a tree from the events alone, in flat memory, and see that it is this one."""
     found = Frontier().extend(map(merkle.leaf_hash, islice(_links(tenant), head.size) if tenant else ())).head
     if found.size < head.size:
         raise TamperedError(
             f"a checkpoint covers {head.size:,} events, and the tenant has {found.size:,}: "
-            "events were removed, an older backup was restored, or it is another tenant's checkpoint"
+            f"events were removed, {_OTHER_CAUSES}"
         )
     if found != head:
         raise TamperedError(
             f"the first {head.size:,} events are not those that a checkpoint covers: some were changed, moved or "
-            "removed, an older backup was restored, or it is another tenant's checkpoint"
+            f"removed, {_OTHER_CAUSES}"
         )
 
 

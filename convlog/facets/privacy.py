@@ -12,7 +12,7 @@ from convlog.compliance.redaction import Redaction, Redactor
 from convlog.domain import values
 from convlog.domain.events import Administered
 from convlog.domain.masking import MASK
-from convlog.errors import HeldError, InvalidInputError, NotFoundError, UnavailableError
+from convlog.errors import ForbiddenError, HeldError, InvalidInputError, NotFoundError
 from convlog.facets import Facet
 from convlog.repository import admin
 from convlog.repository.handles import AllTenants
@@ -192,7 +192,7 @@ class Privacy(Facet):
 
     def _prepare_removal(self) -> None:
         if not self._vault.store.query("is_owner")[0][0]:
-            raise UnavailableError("this database role can only read and append; connect as the store's owner")
+            raise ForbiddenError("this database role can only read and append; connect as the store's owner")
         self._vault.store.confirm()  # an interrupted removal may look done while the standby still has the text
 
     def _scrub(self) -> None:

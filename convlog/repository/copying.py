@@ -1,7 +1,7 @@
 """Copies a tenant's rows, as they are, into another store. Only the record of the tenant's key is sealed anew."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -30,7 +30,7 @@ def check(name: str, target: Vault) -> None:
 
 def copy(tenant: Tenant, target: Vault, progress: Callable[[int], object]) -> Copied:
     """Events get new positions in the same order, and no reader sees the tenant until all of it is there."""
-    record = target.tenant_record(tenant.name, tenant.id, tenant.key, _is_named(tenant))
+    record = target.tenant_record(tenant.name, tenant.id, tenant.key, tenant.vault.keeps_name(tenant.name))
     report, sent = Copied(target.keyed), False
     try:
         with tenant.store.frozen() as read, target.store.transaction():
@@ -54,13 +54,6 @@ def copy(tenant: Tenant, target: Vault, progress: Callable[[int], object]) -> Co
 
 def _taken(name: str) -> ConflictError:
     return ConflictError(f"the target already has tenant {name!r}, so nothing was copied; name a store that lacks it")
-
-
-def _is_named(tenant: Tenant) -> bool:
-    """Erasure takes the name out of a tenant's record, which leaves it shorter."""
-    named = tenant.vault.tenant_record(tenant.name, tenant.id, tenant.key)
-    [(_, _, stored)] = tenant.store.query("tenant", name=named["name"])
-    return len(stored) == len(cast(bytes, named["sealed"]))
 
 
 def _weight(row: Any) -> int:

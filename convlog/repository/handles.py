@@ -1,10 +1,13 @@
 """What a handle knows: which tenant and session it names, and which stream that turned out to be."""
 
+from itertools import chain
+
 from convlog.errors import InvalidInputError, NotFoundError, TamperedError
 from convlog.repository import sessions
 from convlog.repository.sessions import Head
 from convlog.repository.tenant import Tenant
-from convlog.repository.vault import Vault
+from convlog.repository.vault import Vault, stand_in_name
+from convlog.sealing.streams import SESSION, USER
 
 
 class TenantRef:
@@ -35,6 +38,18 @@ class AllTenants:
         if {id for (id,) in self._vault.store.query("tenant_ids")} != self._known.keys():
             self._known = {id: Tenant(self._vault, name, id, key) for name, (id, key) in self._vault.tenants().items()}
         return list(self._known.values())
+
+    def names(self) -> list[str]:
+        """An erased tenant has none until it is used again, and then only its streams know it."""
+        names = []
+        for tenant in self():
+            if tenant.name == stand_in_name(tenant.id):
+                rows = chain.from_iterable(tenant.store.all_streams(tenant.id))
+                if (row := next((row for row in rows if row.type in (SESSION, USER)), None)) is None:
+                    continue
+                tenant.open(row)
+            names.append(tenant.name)
+        return sorted(names)
 
 
 class SessionRef:

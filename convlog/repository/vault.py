@@ -73,6 +73,13 @@ class Vault:
         sealed = secret.seal_key(key, name if named else "", _place(id, hashed))
         return {"tenant": id, "name": hashed, "sealed": sealed}
 
+    def keeps_name(self, name: str) -> bool:
+        """Whether a tenant's record still holds its name."""
+        secret = self.secret(create=True)
+        assert secret
+        [record] = self.store.query("tenant", name=secret.hash("tenant", name.encode()))
+        return _open(secret, *record)[0] == name
+
     def forget_tenant_name(self, name: str, id: int, key: Key) -> None:
         """The keyed hash stays, so whoever knows the name can still verify the tenant, and use it again."""
         record = self.tenant_record(name, id, key, named=False)
@@ -103,11 +110,16 @@ class Vault:
         return dict(_open(secret, *row) for row in self.store.query("tenants")) if secret else {}
 
 
+def stand_in_name(tenant: int) -> str:
+    """For a tenant whose record lost its name to an erasure."""
+    return f"(erased tenant {tenant:016x})"
+
+
 def _open(secret: Key, tenant: int, hashed: bytes, sealed: bytes) -> tuple[str, tuple[int, Key]]:
     plain = secret.open(sealed, _place(tenant, hashed))
     if plain is None:
         raise TamperedError("a tenant's record was changed")
-    return plain[keys.KEY_BYTES :].decode() or f"(erased tenant {tenant:016x})", (tenant, Key(plain[: keys.KEY_BYTES]))
+    return plain[keys.KEY_BYTES :].decode() or stand_in_name(tenant), (tenant, Key(plain[: keys.KEY_BYTES]))
 
 
 def _place(tenant: int, hashed: bytes) -> bytes:

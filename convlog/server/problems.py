@@ -15,6 +15,7 @@ _log = logging.getLogger("convlog")
 # The first match wins.
 _KINDS: list[tuple[type[Exception], int, str]] = [
     (convlog.InvalidInputError, 400, "invalid-input"),
+    (convlog.ForbiddenError, 403, "forbidden"),
     (convlog.NotFoundError, 404, "not-found"),
     (convlog.ErasedError, 410, "erased"),
     (convlog.HeldError, 409, "held"),

@@ -186,3 +186,12 @@ def test_the_demo_ignores_the_settings_and_leaves_nothing(bare_cli, monkeypatch,
     assert result.out.count("the same") == 2 and "session 'cake', version 4" in result.out
     assert max(map(len, result.out.splitlines())) <= 80
     assert all(step["title"] in result.out for step in bare_cli("demo", "--json").json)
+
+
+def test_tenants_lists_those_in_use_and_an_erased_one_only_once_it_is_used_again(cli, log):
+    for name in ("initech", "acme", "globex"):
+        log.for_tenant(name).remember("alice", {"city": "Oslo"})
+    for name in ("acme", "globex"):
+        log.for_tenant(name).erase(tenant=name)
+    log.for_tenant("globex").remember("bob", {"city": "Rome"})
+    assert cli("tenants").out.splitlines() == cli("tenants", "--json").json == ["globex", "initech"]

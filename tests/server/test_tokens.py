@@ -1,8 +1,9 @@
 import base64
 
+import httpx
 import psycopg
 import pytest
-from serving import user
+from serving import bearer, serving, user
 
 import convlog
 from convlog.repository import admin
@@ -87,7 +88,7 @@ def test_a_check_reads_few_events_however_long_the_record_and_none_while_it_stan
     assert log.verify().ok
 
 
-def test_the_restricted_role_checks_tokens_records_views_and_sums_usage(cluster, postgres_url):
+def test_the_restricted_role_serves_everything_but_erasure(cluster, postgres_url):
     role = f"app_{postgres_url.rpartition('/')[2]}"
     cluster.sql(f"CREATE ROLE {psycopg.sql.Identifier(role).as_string()} LOGIN PASSWORD '{cluster.password}'")
     convlog.migrate(postgres_url, app_role=role)
@@ -101,6 +102,10 @@ def test_the_restricted_role_checks_tokens_records_views_and_sums_usage(cluster,
         assert app.daily("usage", "total") == {}
         owner.revoke_token("bot")
         assert app.authenticate(secret) is None
+        with serving(app) as (address, _):
+            headers = bearer(owner.create_token("dpo", "admin"))
+            refused = httpx.post(f"{address}/v1/erase", json={"session": "s"}, headers=headers)
+        assert (refused.status_code, refused.json()["code"]) == (403, "forbidden")
 
 
 def test_the_record_of_a_view_names_nobody_once_they_are_erased(log, url):

@@ -60,6 +60,7 @@ TOPICS = {
     },
     "Upkeep": {
         "migrate": ("upkeep", "Create or upgrade a store, as its owner."),
+        "tenants": ("upkeep", "List the store's tenants."),
         "keygen": ("upkeep", "Print a new key for CONVLOG_KEY."),
         "change-key": ("upkeep", "Give the whole store its first key, or a new one."),
     },

@@ -1,4 +1,4 @@
-"""migrate, keygen and change-key."""
+"""migrate, tenants, keygen and change-key."""
 
 import os
 
@@ -7,7 +7,7 @@ import click
 import convlog
 from convlog.cli import prompts
 from convlog.cli.options import Settings, command, record_options
-from convlog.cli.output import err, out
+from convlog.cli.output import err, out, print_json
 
 
 @command
@@ -16,6 +16,16 @@ def migrate(settings: Settings, app_role: str | None) -> None:
     convlog.migrate(settings.store_url(), app_role=app_role)
     granted = f" Role {app_role} may read and append." if app_role else ""
     settings.report({"migrated": True, "app_role": app_role}, f"The store is up to date.{granted}")
+
+
+@command
+def tenants(settings: Settings) -> None:
+    names = settings.open().tenants()
+    if settings.json:
+        print_json(names)
+    else:
+        for name in names:
+            out.line(name)
 
 
 @command

@@ -16,7 +16,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import PoolClosed, PoolTimeout
 
-from convlog.errors import Error, InvalidInputError, TamperedError, UnavailableError
+from convlog.errors import Error, ForbiddenError, InvalidInputError, TamperedError, UnavailableError
 from convlog.stores.contract import Disconnected
 from convlog.stores.postgres.driver import Connection, Pool
 
@@ -149,8 +149,8 @@ class Connections:
         if isinstance(error, errors.UniqueViolation) and error.diag.table_name == "events":
             return TamperedError("it holds events beyond the recorded end of a session; run `convlog verify`")
         if isinstance(error, errors.InsufficientPrivilege):
-            advice = "as the database's owner, run `convlog migrate --app-role ROLE`"
-            return UnavailableError(f"Postgres refused: {_first_line(error)}; {advice}")
+            advice = "connect as the role that owns the database, which can run `convlog migrate --app-role ROLE`"
+            return ForbiddenError(f"Postgres refused: {_first_line(error)}; {advice}")
         return UnavailableError(f"Postgres refused: {_first_line(error)}")
 
 
