@@ -3,7 +3,7 @@
 Only a reply can be an echo. A user's message alone is always new: to drop a real "yes" is worse than to double it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -17,17 +17,30 @@ class Echo(NamedTuple):
     whole: bool  # False if they are only some items of the reply, and so cannot stand in for those lines
 
 
-def find(lines: Sequence[Line], given: Sequence[Gist]) -> Echo:
-    """`lines` are the transcript, newest first, from the last item of a recorded reply."""
-    if echo := _of_turn([line.gist for line in lines], given):
-        return echo
-    items = [line.gist for line in reply(lines)]
-    return Echo(len(list(takewhile(items.__contains__, given))), len(items), whole=False)
+def find(lines: Sequence[Line], given: Sequence[Line], answered: Collection[str]) -> Echo:
+    """`lines` are the transcript, newest first, from the last item of a recorded reply.
+
+    Once tools have `answered` some of its calls, only the others can be an echo.
+    """
+    items, gists = reply(lines), [line.gist for line in given]
+    if answered:
+        first = _call_ids([line for line in given if not line.gist.minor][:1])
+        if not first or not first <= _call_ids(items).difference(answered):
+            return Echo(0, 0, whole=False)
+    elif echo := _of_turn([line.gist for line in lines], gists):
+        twin = _call_ids(given[: echo.repeats]) & _call_ids(items[echo.span :])  # an earlier call that looks the same
+        if not twin:
+            return echo
+    return Echo(len(list(takewhile({line.gist for line in items}.__contains__, gists))), len(items), whole=False)
 
 
 def reply(lines: Sequence[Line]) -> list[Line]:
     """The newest lines that came from one call."""
     return list(takewhile(lambda line: line.event.call == lines[0].event.call, lines))
+
+
+def _call_ids(lines: Sequence[Line]) -> set[str]:
+    return {call.id for line in lines for call in line.event.reading.calls}
 
 
 def _of_turn(held: Sequence[Gist], given: Sequence[Gist]) -> Echo | None:

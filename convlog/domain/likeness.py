@@ -25,6 +25,10 @@ class Gist(msgspec.Struct, frozen=True, gc=False):
     def is_reply(self) -> bool:
         return self.role == "assistant" and not self.minor
 
+    @property
+    def is_call(self) -> bool:
+        return bool(self.marks) and self.is_reply
+
 
 NOTHING = Gist("", "", minor=True)  # of a list's item that is no message
 

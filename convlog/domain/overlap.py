@@ -6,12 +6,12 @@ edit or a regeneration looks. Minor messages take no part, and only `_DEPTH` mes
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 import msgspec
 
-from convlog.domain import window
+from convlog.domain import dialects, window
 from convlog.domain.events import MessageAppended
 from convlog.domain.likeness import NOTHING, Gist, gist, same
 
@@ -76,9 +76,43 @@ class _Fit(NamedTuple):
     gapless: bool = False  # and nothing else between
 
 
+def near(count: int) -> int:
+    """How many of the transcript's messages most often place a request of so many. Messages may be large."""
+    return min(count + 2, _NEAR)
+
+
+def regrouped(items: Sequence[bytes], read: Callable[[bytes], Gist], lines: Sequence[Line]) -> Sequence[int]:
+    """The items' indexes, with calls that one reply made side by side again if the caller put results between them."""
+
+    def key(raw: bytes) -> tuple[Gist, list[str]]:
+        return read(raw), [call.id for call in dialects.read(msgspec.json.decode(raw)).calls]
+
+    siblings = [
+        (key(bytes(older.event.raw)), key(bytes(newer.event.raw)))
+        for newer, older in pairwise(line for line in lines if not line.gist.minor)
+        if older.gist.is_call and newer.gist.is_call and older.event.call and older.event.call == newer.event.call
+    ]
+    if not siblings:
+        return range(len(items))
+    start = max(len(items) - 2 * _NEAR, 0)
+    call: tuple[Gist, list[str]] | None = None  # the last one, if only results follow it
+    order, behind = list(range(start)), 0  # and where those begin
+    for index in range(start, len(items)):
+        order.append(index)
+        if (found := read(items[index])).is_call:
+            previous, call = call, key(items[index])
+            if (previous, call) in siblings:
+                order[behind:] = sorted(order[behind:], key=lambda each: read(items[each]).role == "tool")
+            else:
+                behind = len(order)
+        elif not (found.minor or found.role == "tool"):
+            call = None
+    return order
+
+
 def addition(sent: Sent, newest: Callable[[int], Sequence[Line]], rules: Rules) -> Addition:
     """`newest` gives so many of the transcript's messages, newest first."""
-    lines = newest(min(len(sent) + 2, _NEAR))  # most often enough, and messages may be large
+    lines = newest(near(len(sent)))
     had = list(_major(lines, 0))
     end = _at_end(sent, had)
     if len(had) < min(len(sent), _DEPTH) or not (end.gapless or rules.continued):

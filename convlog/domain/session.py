@@ -41,7 +41,7 @@ class State(msgspec.Struct, frozen=True, array_like=True):
     backdated: bool = False  # some message carries the time of its source
     facts: dict[str, tuple[int, ...]] = {}  # for each fact that stays in the session, its last two events
     called: int = 0  # the newest recorded call
-    replied: bool = False  # only users' messages follow a recorded reply, which the caller may go on to append too
+    replied: bool = False  # no model has spoken since a recorded reply, which the caller may go on to append too
     emitted: dict[str, int] = {}  # the newest event of each of the application's own kinds
 
     @property
@@ -93,7 +93,7 @@ def _with_message(state: State, event: MessageAppended) -> State:
         changed=event.version,
         large=event.version if is_large(event) else state.large,
         backdated=state.backdated or event.source_micros is not None,
-        replied=event.call is not None or (state.replied and event.reading.role == "user"),
+        replied=event.call is not None or (state.replied and event.reading.role in ("user", "tool")),
     )
 
 

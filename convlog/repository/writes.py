@@ -206,8 +206,8 @@ def _same_write(head: Head, version: int, drafts: Sequence[MessageAppended]) -> 
         raise head.stream.tampered("the record of an idempotency key was changed", version)
     if len(drafts) > first.batch and (then := sessions.at(head, version - 1)).state.replied:
         merged = echoes.merge(then, drafts, None, None)
-        if merged and len(merged.events) == first.batch:  # they begin with an echo, which was not stored
-            drafts = drafts[-first.batch :]
+        if merged and len(merged.events) == first.batch:  # some are an echo, which was not stored
+            drafts = [event for event in merged.events if isinstance(event, MessageAppended)]
     stored = head.history.read([(version, version + first.batch - 1)])
     if first.batch != len(drafts) or any(
         not a.masked and _content(a) != _content(b) for a, b in zip(stored, drafts, strict=True)

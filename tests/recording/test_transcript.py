@@ -205,6 +205,59 @@ def test_a_key_covers_what_is_appended_behind_an_item_of_the_reply(chat, client,
     assert log.verify().ok
 
 
+def output_of(call):
+    return {"type": "function_call_output", "call_id": call["call_id"], "output": f"seen {call['call_id']}"}
+
+
+def in_any_order(messages):
+    return sorted(json.dumps(message, sort_keys=True) for message in messages)
+
+
+SAVES = {
+    "never": lambda asked, pairs: [],
+    "a message at a time": lambda asked, pairs: [[message] for pair in pairs for message in pair],
+    "a pair at a time": lambda asked, pairs: pairs,
+    "all pairs at once": lambda asked, pairs: [[message for pair in pairs for message in pair]],
+    "with the question": lambda asked, pairs: [[*asked, *(message for pair in pairs for message in pair)]],
+}
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.parametrize("save", SAVES)
+def test_parallel_calls_land_once_though_each_is_put_before_its_output(chat, client, model, log, save, keyed):
+    held = []
+    for turn in range(4):
+        held += (asked := [user(f"q{turn}")])
+        for _ in range(2):
+            model.say(Reply(calls=[("look", {}), ("find", {}), ("look", {})]))
+            calls = [item.to_dict() for item in client.responses.create(model="m", input=held).output]
+            pairs = [[call, output_of(call)] for call in calls]
+            for number, batch in enumerate(SAVES[save](asked, pairs)):
+                key = f"{len(held)}-{number}" if keyed else None
+                version = chat.append(batch, idempotency_key=key)
+                assert not keyed or chat.append(batch, idempotency_key=key) == version
+            held, asked = held + [message for pair in pairs for message in pair], []
+        model.say(f"a{turn}")
+        held += [item.to_dict() for item in client.responses.create(model="m", input=held).output]
+    assert in_any_order(chat.messages()) == in_any_order(chat.window()) == in_any_order(held)
+    assert log.verify().ok
+
+
+def test_a_call_appended_again_after_its_output_is_a_real_repeat(chat, client, model):
+    model.say(Reply(calls=[("look", {}), ("find", {})]))
+    first, second = (item.to_dict() for item in client.responses.create(model="m", input="q").output)
+    chat.append(output_of(first), output_of(second))
+    chat.append(first, output_of(first))
+    assert chat.messages()[1:] == [first, second, output_of(first), output_of(second), first, output_of(first)]
+
+
+def test_instructions_appended_with_a_recorded_turn_are_kept(chat, client):
+    reply = ask(client, "q").choices[0].message
+    chat.append(system("Be brief"), user("q"), reply)
+    assert texts(chat) == ["Be brief", "q", "You said: q"]
+    assert chat.entries()[-1].call == chat.call().version
+
+
 def test_an_adapter_that_writes_its_own_messages_keeps_real_repeats(chat, client, model):
     model.say("ok", "ok")
     ask(client, "yes")
