@@ -9,6 +9,7 @@ import os
 import random
 import subprocess
 import sys
+import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -121,7 +122,7 @@ def _http(client: Client) -> Calls:
         f.TURN: lambda job: client.turn(CHAT, job.said),
         f.REMEMBER: lambda job: ask(f"facts?session={CHAT}", {"facts": {"seat": job.version}}),
         f.MEMORY: lambda _: ask(f"facts?user={USER}"),
-        f.FORK: lambda job: ask(f"fork?session={CHAT}", {"at": job.version}),
+        f.FORK: lambda job: ask(f"fork?session={CHAT}", {"id": uuid.uuid4().hex, "at": job.version}),
     }
 
 
