@@ -14,8 +14,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_environment(monkeypatch):
-    for name in ("CONVLOG_URL", "CONVLOG_TENANT", "CONVLOG_KEY"):
-        monkeypatch.delenv(name, raising=False)
+    for name in ("URL", "TENANT", "KEY", "EMBEDDING_URL", "EMBEDDING_MODEL", "EMBEDDING_DIMENSIONS"):
+        monkeypatch.delenv(f"CONVLOG_{name}", raising=False)
 
 
 @pytest.fixture(scope="session")

@@ -58,7 +58,7 @@ def _against_sqlalchemy(place: Place, runner: asyncio.Runner, log: convlog.aio.L
 
         return prepare
 
-    for crowd, rounds in ((1, place.scaled(300, 10)), (_CROWD, place.scaled(20, 3))):
+    for crowd, rounds in ((1, place.scaled(300, 10)), (_CROWD, place.scaled(20, place.spared(3)))):
         times = interleave(rounds, {side: case(side, crowd) for side in makers})
         ours, theirs = (times[side] / crowd / _TURNS_EACH * 1e3 for side in makers)
         measure = f"ConvlogSession's speed against SQLAlchemySession, {crowd} at once"

@@ -49,6 +49,10 @@ class Place:
     def scaled(self, count: int, least: int = 1) -> int:
         return max(least, round(count * self._scale))
 
+    def spared(self, count: int, least: int = 1) -> int:
+        """For work that even a quick look needs whole. It shrinks only below a scale of 0.1."""
+        return max(least, round(count * min(1, 10 * self._scale)))
+
 
 def text(length: int, chance: random.Random) -> str:
     return " ".join(chance.choices(_WORDS, k=length // 3))[:length]

@@ -21,7 +21,7 @@ from benchmarks import floor
 from benchmarks.harness import Figure, Message, Place, conversation, exchange, interleave, ratio
 from convlog import server
 
-CLIENTS = 100
+_CLIENTS = 100
 _TURNS_EACH = 8
 _HI = {"role": "user", "content": "Hi"}
 
@@ -57,7 +57,7 @@ def run(place: Place) -> Iterator[Figure]:
 
 
 def _turn(place: Place, port: int, secret: str) -> Figure:
-    chance, rounds, url = random.Random(1), place.scaled(1200, 80), place.new_url()
+    chance, rounds, url = random.Random(1), place.scaled(1200, place.spared(80)), place.new_url()
     floor.connect(url).create()
     with serving(url, None) as bare:
         Client(bare, secret).ask("/v1/window?session=none")
@@ -75,7 +75,7 @@ def _turn(place: Place, port: int, secret: str) -> Figure:
 
 def _crowd(place: Place, log: convlog.Log, port: int, secret: str) -> Iterator[Figure]:
     """Two clients share each session. Afterwards every acknowledged message must be stored once, in its order."""
-    seconds = place.scaled(60)
+    seconds, clients = place.scaled(60), place.spared(_CLIENTS, 2)
     deadline = time.monotonic() + seconds
 
     def talk(number: int) -> tuple[int, int, int]:
@@ -91,12 +91,12 @@ def _crowd(place: Place, log: convlog.Log, port: int, secret: str) -> Iterator[F
         stored = [message for message in log.session(session).messages() if message["name"] == f"c{number}"]
         return len(said) // 2, errors, stored != said
 
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        turns, errors, damaged = map(sum, zip(*pool.map(talk, range(CLIENTS)), strict=True))
+    with ThreadPoolExecutor(clients) as pool:
+        turns, errors, damaged = map(sum, zip(*pool.map(talk, range(clients)), strict=True))
     detail = f"{turns:,} turns, {errors} errors, {damaged} transcripts differ"
     share = 0 if damaged or not log.verify().ok else 100 * turns / (turns + errors)
     yield Figure(
-        f"Turns that land whole, from {CLIENTS} clients for {seconds} s", share, "%", at_least=100, detail=detail
+        f"Turns that land whole, from {clients} clients for {seconds} s", share, "%", at_least=100, detail=detail
     )
 
 

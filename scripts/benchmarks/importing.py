@@ -90,7 +90,7 @@ def against_copy(place: Place) -> Figure:
 
         return work
 
-    seconds = interleave(3, {"import": imported, "copy": copied})
+    seconds = interleave(place.spared(3), {"import": imported, "copy": copied})
     detail = f"{count / seconds['import']:,.0f} against {count / seconds['copy']:,.0f} messages a second"
     measure = "import: rate from JSON Lines, against parsing and bare COPY"
     return Figure(measure, seconds["copy"] / seconds["import"], at_least=0.1, detail=detail)

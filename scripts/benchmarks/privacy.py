@@ -11,7 +11,8 @@ _EVENTS_EACH = large.MESSAGES_EACH * large.SESSIONS_EACH
 
 
 def run(place: Place) -> Iterator[Figure]:
-    few = place.scaled(100_000, _ROUNDS * _EVENTS_EACH) // _EVENTS_EACH
+    rounds = place.spared(_ROUNDS)
+    few = place.scaled(100_000, rounds * _EVENTS_EACH) // _EVENTS_EACH
     many = max(place.scaled(1_000_000) // _EVENTS_EACH, few)
     urls = {"small": place.new_url(), "large": place.new_url()}
     for url, users in zip(urls.values(), (few, many), strict=True):
@@ -25,7 +26,7 @@ def run(place: Place) -> Iterator[Figure]:
 
                 return lambda number: lambda: work(number)
 
-            return list(interleave(_ROUNDS, {"large": case(big), "small": case(small)}).values())
+            return list(interleave(rounds, {"large": case(big), "small": case(small)}).values())
 
         redacting = timed(lambda log, user: log.redact("insurance card", user=user))
         erasing = timed(lambda log, user: log.erase(user=user))

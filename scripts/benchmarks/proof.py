@@ -64,7 +64,7 @@ def run(place: Place) -> Iterator[Figure]:
             session = str(chance.randrange(sizes[name] // _EVENTS_EACH))
             return lambda: logs[name].export_evidence(io.BytesIO(), session=session, signing_key=keys.private)
 
-        times = interleave(30, {name: partial(evidence, name) for name in logs})
+        times = interleave(place.spared(30), {name: partial(evidence, name) for name in logs})
         yield ratio(f"One session's evidence {against}", times["large"], times["small"], 2)
-        times = interleave(10, {name: partial(checkpoint, name) for name in logs})
+        times = interleave(place.spared(10), {name: partial(checkpoint, name) for name in logs})
         yield ratio(f"A checkpoint of {_NEW_EVENTS:,} new {against}", times["large"], times["small"], 1.5)

@@ -99,14 +99,14 @@ def _sizes(place: Place) -> Iterator[Figure]:
     once, often = (_stored(place, [shown[:count]]) - empty for count in (2, 40))
     yield Figure("A 1 MB image in 20 requests, against in one", often / once, at_most=1.25, detail=f"{often:,} bytes")
 
-    conversations, size = corpus()
+    conversations, size = corpus(place)
     if not size:
         return
     stored = _stored(place, conversations)
     measure = "Bytes stored per byte of the corpus, with calls"
     yield Figure(measure, stored / size, at_most=3, detail=f"{stored:,} for {size:,}")
     turns = [message for messages in conversations for message in messages if message["role"] != "system"]
-    ratios, total = [], place.scaled(10_000, 1000)
+    ratios, total = [], place.scaled(10_000, place.spared(1000, 100))
     for length in (total // 10, total):
         joined = [_unique(message, number // len(turns)) for number, message in enumerate(islice(cycle(turns), total))]
         size = sum(len(_compact(message)) + 1 for message in joined)

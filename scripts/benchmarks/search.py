@@ -75,7 +75,7 @@ def _by_words(place: Place, users: int) -> Iterator[Figure]:
 
         def compared() -> tuple[float, float]:
             cases = {"large": partial(of_a_user, large, 10 * users), "small": partial(of_a_user, small, users)}
-            medians = interleave(60, cases)
+            medians = interleave(place.spared(60), cases)
             return medians["large"], medians["small"]
 
         yield ratio(f"One user's search with no index, at {many} messages against {few}", *compared(), None)

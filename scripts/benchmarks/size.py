@@ -12,13 +12,14 @@ import convlog
 from benchmarks.harness import Figure, Message, Place
 
 
-def corpus() -> tuple[list[list[Message]], int]:
-    """The conversations, and the bytes of their files."""
+def corpus(place: Place) -> tuple[list[list[Message]], int]:
+    """The conversations, and the bytes that they take in their files."""
     files = sorted(Path(os.environ.get("CONVLOG_CORPUS", os.devnull), "chat").glob("*.jsonl"))
     if not files:
         print("Skipping bytes stored: set CONVLOG_CORPUS to a folder that holds chat/*.jsonl", file=sys.stderr)
-    lines = [line for file in files for line in file.read_bytes().splitlines()]
-    return [json.loads(line)["messages"] for line in lines], sum(file.stat().st_size for file in files)
+    lines = [line for file in files for line in file.read_bytes().splitlines(keepends=True)]
+    lines = lines[: place.spared(len(lines))]
+    return [json.loads(line)["messages"] for line in lines], sum(map(len, lines))
 
 
 def stored_bytes(url: str) -> int:
@@ -31,7 +32,7 @@ def stored_bytes(url: str) -> int:
 
 
 def run(place: Place) -> Iterator[Figure]:
-    conversations, size = corpus()
+    conversations, size = corpus(place)
     if not size:
         return
     url = place.new_url()

@@ -1,5 +1,6 @@
 """Rebuilding a table with a row for each of a million messages, and what that and following cost the application."""
 
+import itertools
 import multiprocessing
 import random
 import resource
@@ -32,7 +33,7 @@ class Messages(convlog.Table):
 
 
 def run(place: Place) -> Iterator[Figure]:
-    url, sessions = place.new_url(), place.scaled(10_000, 200)
+    url, sessions = place.new_url(), place.scaled(10_000, 20)
     messages = sessions * large.MESSAGES_EACH
     large.fill(url, range(sessions // 10))
     _, small_megabytes = _apart(_rebuild, url, 1)
@@ -45,7 +46,7 @@ def run(place: Place) -> Iterator[Figure]:
     yield Figure(f"A rebuild's peak memory at {messages:,} messages", megabytes, "MB", at_most=300)
     yield Figure(f"The same, against {messages // 10:,}", megabytes / small_megabytes, at_most=1.25)
 
-    seconds = place.scaled(5000, 1500) / 1000
+    seconds = place.scaled(5000, place.spared(1500, 200)) / 1000
     with convlog.open(url) as log:
         idle = _turns(log, seconds / 2)
         with _beside(_keep_rebuilding, url):
@@ -112,7 +113,7 @@ def _stock(url: str, view_url: str, sample: int) -> float:
 
 
 def _keep_rebuilding(url: str, under_way: threading.Event) -> None:
-    for version in range(3, 1000):
+    for version in itertools.count(3):
         with _open(url, version) as log:
             log.catch_up("messages", progress=lambda _: under_way.set())
 

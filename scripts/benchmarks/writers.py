@@ -24,8 +24,8 @@ def run(place: Place) -> Iterator[Figure]:
             place.cluster.sql(f"ALTER DATABASE {database} SET commit_delay = 2000")
             place.cluster.sql(f"ALTER DATABASE {database} SET commit_siblings = 0")
     with writer_pool() as pool:
-        seconds = place.scaled(1500, 200) / 1000
-        rates = [(rate(pool, bare, True, seconds), rate(pool, url, False, seconds)) for _ in range(6)][1:]
+        seconds, rounds = place.scaled(1500, 200) / 1000, place.spared(6, 2)
+        rates = [(rate(pool, bare, True, seconds), rate(pool, url, False, seconds)) for _ in range(rounds)][1:]
     theirs, ours = (statistics.median(column) for column in zip(*rates, strict=True))
     measure = f"{WRITERS} writers' appends a second, against the floor"
     yield Figure(measure, ours / theirs, at_least=0.8, detail=f"{ours:,.0f} against {theirs:,.0f}")
@@ -50,7 +50,7 @@ def _write(url: str, bare: bool, start: float, seconds: float) -> int:
     store, chance, count = _connect(url, bare), random.Random(), 0
     name, pair = f"writer-{chance.random()}", exchange(chance)
     time.sleep(max(0.0, start - time.time()))
-    while time.time() < start + seconds:
+    while not count or time.time() < start + seconds:  # a rate of nothing could not be compared
         if bare:
             store.append(name, pair)
         else:

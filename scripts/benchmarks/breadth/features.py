@@ -35,7 +35,7 @@ class Feature:
     covers: Literal["nothing", "window", "session", "user", "tenant"] = "nothing"
 
     def rounds(self, place: Place, slow: int) -> int:
-        return place.scaled(40, 10) if self.covers in ("nothing", "window") else slow
+        return place.scaled(40, place.spared(10)) if self.covers in ("nothing", "window") else slow
 
 
 def _turn(log: convlog.Log, job: Job) -> None:

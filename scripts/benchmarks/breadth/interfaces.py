@@ -73,7 +73,7 @@ def table(place: Place) -> Iterator[list[str]]:
         yield ["", "Sync, ms", *NAMES[1:-1], f"{COMMAND}, against a start-up of {commands['start-up'] * 1e3:.0f} ms"]
         for feature in f.FEATURES:
             cases = {name: partial(prepare, feature, name) for name in NAMES[:-1] if feature in interfaces[name]}
-            times = interleave(feature.rounds(place, slow=place.scaled(15, 3)), cases)
+            times = interleave(feature.rounds(place, slow=place.scaled(15, place.spared(3))), cases)
             ratios = {name: seconds / times[SYNC] for name, seconds in times.items()}
             if feature.name in commands:
                 ratios[COMMAND] = commands[feature.name] / commands["start-up"]

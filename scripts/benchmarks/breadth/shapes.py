@@ -47,19 +47,20 @@ def _chinese(chance: random.Random) -> list[Message]:
     return [m | {"content": "".join(chance.choices(_HANZI, k=len(m["content"]) // 3))} for m in exchange(chance)]
 
 
-def _tool_round(chance: random.Random) -> list[Message]:
+def _tool_round(length: int, chance: random.Random) -> list[Message]:
     call = {"id": uuid.uuid4().hex, "type": "function", "function": {"name": "fetch", "arguments": "{}"}}
-    result = {"role": "tool", "tool_call_id": call["id"], "content": text(1_000_000, chance)}
+    result = {"role": "tool", "tool_call_id": call["id"], "content": text(length, chance)}
     return [{"role": "assistant", "tool_calls": [call]}, result]
 
 
 def _shapes(place: Place) -> list[Shape]:
     tiny, huge, tenants = place.scaled(1000), place.scaled(20_000, 2 * MESSAGES), place.scaled(1000)
-    deep = Shape("Forks 100 deep", messages=MESSAGES + 2, depth=100)
+    depth, result = place.spared(100), place.spared(1_000_000, 10_000)
+    deep = Shape(f"Forks {depth} deep", messages=MESSAGES + 2, depth=depth)
     return [
         Shape(f"{tiny:,} tiny sessions", tiny_sessions=tiny),
         Shape(f"{huge:,} messages", messages=huge),
-        Shape("1 MB tool results", _tool_round, messages=LAST + 2, bulk=1_000_000 / 800),
+        Shape(f"{result / 1e6:g} MB tool results", partial(_tool_round, result), messages=LAST + 2, bulk=result / 800),
         Shape("Chinese", _chinese, word="退款"),
         deep,
         replace(deep, name="The same, both uncached", cached=False),
@@ -103,7 +104,7 @@ def table(place: Place) -> Iterator[list[str]]:
         }
         for feature in f.FEATURES:
             cases = {name: partial(store.prepare, feature) for name, store in stores.items()}
-            times, row = interleave(feature.rounds(place, _SLOW_ROUNDS), cases), [feature.name]
+            times, row = interleave(feature.rounds(place, place.spared(_SLOW_ROUNDS)), cases), [feature.name]
             for shape in shapes:
                 base = ordinary[shape.cached].name
                 more = stores[shape.name].sizes[feature.covers] / stores[base].sizes[feature.covers]
