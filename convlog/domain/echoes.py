@@ -3,61 +3,103 @@
 Only a reply can be an echo. A user's message alone is always new: to drop a real "yes" is worse than to double it.
 """
 
-from collections.abc import Collection, Sequence
-from itertools import takewhile
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import accumulate
 
-from convlog.domain.likeness import Gist
+from convlog.domain import overlap
+from convlog.domain.events import MessageAppended
 from convlog.domain.overlap import Line
 
-
-class Echo(NamedTuple):
-    repeats: int  # how many of the given messages, from the first, the transcript already has
-    span: int  # how many of its newest lines they cover
-    whole: bool  # False if they are only some items of the reply, and so cannot stand in for those lines
+Pairs = dict[int, int]  # for each given message that the transcript already has, the place of its line
 
 
-def find(lines: Sequence[Line], given: Sequence[Line], answered: Collection[str]) -> Echo:
-    """`lines` are the transcript, newest first, from the last item of a recorded reply.
+def find(lines: Sequence[Line], reply: range, given: Sequence[Line]) -> Pairs:
+    """`lines` end the transcript, oldest first, and `reply` is where a recorded one stands among them.
 
-    Once tools have `answered` some of its calls, only the others can be an echo.
+    An echo is some of the reply's items, perhaps after the messages that lead up to it. The longest lead wins.
     """
-    items, gists = reply(lines), [line.gist for line in given]
-    if answered:
-        first = _call_ids([line for line in given if not line.gist.minor][:1])
-        if not first or not first <= _call_ids(items).difference(answered):
-            return Echo(0, 0, whole=False)
-    elif echo := _of_turn([line.gist for line in lines], gists):
-        twin = _call_ids(given[: echo.repeats]) & _call_ids(items[echo.span :])  # an earlier call that looks the same
-        if not twin:
-            return echo
-    return Echo(len(list(takewhile({line.gist for line in items}.__contains__, gists))), len(items), whole=False)
+    gists = {bytes(line.event.raw): line.gist for line in (*given, *lines)}
+    order = overlap.regrouped([bytes(line.event.raw) for line in given], gists.__getitem__, lines[::-1])
+    given = [given[index] for index in order]
+    majors = [0, *accumulate(not line.gist.minor for line in given)]
+    room = sum(not line.gist.minor for line in lines[: reply.start])
+    for split in reversed(range(len(given))):
+        begins = _is_item(given[split]) and not (split and _is_item(given[split - 1]) and given[split - 1].gist.minor)
+        if majors[split] <= room and (begins or not split) and (items := _of_reply(lines, reply, given, split)):
+            lead = _of_lead(lines, reply.start, given, split)
+            if lead is not None:
+                return {order[index]: place for index, place in (lead | items).items()}
+    return {}
 
 
-def reply(lines: Sequence[Line]) -> list[Line]:
-    """The newest lines that came from one call."""
-    return list(takewhile(lambda line: line.event.call == lines[0].event.call, lines))
+def says_more(copy: MessageAppended, held: MessageAppended) -> bool:
+    """Whether something would be lost if the copy were left out."""
+    mine, theirs, fields = copy.reading, held.reading, held.message
+    return (
+        bool(copy.actor or copy.meta)
+        or copy.source_micros is not None
+        or mine.text not in theirs.text
+        or [call.id for call in mine.calls] != [call.id for call in theirs.calls]
+        or any(value and name not in fields for name, value in copy.message.items())
+    )
 
 
-def _call_ids(lines: Sequence[Line]) -> set[str]:
-    return {call.id for line in lines for call in line.event.reading.calls}
+def _of_reply(lines: Sequence[Line], reply: range, given: Sequence[Line], start: int) -> Pairs:
+    """Each item is repeated once at most, and a call not after its result."""
+    pairs: Pairs = {}
+    free = [place for place in reply if not lines[place].event.echoed]
+    waiting = [(call.id, place) for place in reply for call in lines[place].event.reading.calls]
+    answered = False
+
+    def answer(line: Line) -> bool:
+        for result in line.event.reading.results:
+            if call := next((call for call in waiting if call[0] == result.id), None):
+                waiting.remove(call)
+                free[:] = [place for place in free if place != call[1]]
+        return line.gist.role == "tool"
+
+    for line in lines[reply.stop :]:
+        answered |= answer(line)
+    for index in range(start, len(given)):
+        line = given[index]
+        place = next((place for place in free if _same(lines[place], line)), None)
+        if place is not None and (not answered or line.gist.marks or line.event.message.get("id")):
+            pairs[index] = place  # bare words after a result may be the model's next reply
+            free.remove(place)
+        elif answer(line):
+            answered = True
+        elif not line.gist.minor:
+            break
+    return pairs
 
 
-def _of_turn(held: Sequence[Gist], given: Sequence[Gist]) -> Echo | None:
-    """The longest start of `given` that ends the transcript. Minor messages may be missing on either side."""
-    held_places, given_places = _major(held), _major(given)
-    if not held_places or not held[held_places[0]].is_reply:
-        return None
-    ending, start = [held[place] for place in held_places], [given[place] for place in given_places]
-    for count in range(min(len(ending), len(start)), 0, -1):
-        if ending[count - 1] == start[0] and ending[:count] == start[:count][::-1]:
-            span = held_places[count - 1] + 1
-            for leading in reversed(given[: given_places[0]]):  # such as the reply's reasoning
-                if span < len(held) and held[span] == leading:
-                    span += 1
-            return Echo(given_places[count - 1] + 1, span, whole=True)
-    return None
+def _of_lead(lines: Sequence[Line], stop: int, given: Sequence[Line], count: int) -> Pairs | None:
+    """None unless the first `count` given are the lines before `stop`. Minor ones may be missing on either side."""
+    pairs: Pairs = {}
+    for index in reversed(range(count)):
+        for place in reversed(range(stop)):
+            if _same(lines[place], given[index]):
+                pairs[index] = stop = place
+            if index in pairs or not lines[place].gist.minor:
+                break
+        if index not in pairs and not given[index].gist.minor:
+            return None
+    return pairs
 
 
-def _major(gists: Sequence[Gist]) -> list[int]:
-    return [place for place, gist in enumerate(gists) if not gist.minor]
+def _is_item(line: Line) -> bool:
+    return line.gist.role == "assistant"
+
+
+def _same(held: Line, given: Line) -> bool:
+    """Ids tell look-alikes apart where both have them. Reasoning and hosted steps have no words to go by."""
+    if held.gist != given.gist:
+        return False
+    if held.gist.is_call:
+        calls = zip(held.event.reading.calls, given.event.reading.calls, strict=True)
+        return all(one.id == other.id for one, other in calls if one.id and other.id)
+    theirs, mine = held.event.message, given.event.message
+    if theirs.get("id") and mine.get("id"):
+        return bool(theirs["id"] == mine["id"])
+    wordless = held.gist.minor and _is_item(held)
+    return not wordless or all(theirs.get(name) == value for name, value in mine.items() if value)

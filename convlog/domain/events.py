@@ -61,6 +61,7 @@ class MessageAppended(Event, kw_only=True):
     call: int | None = None  # the recorded call that produced it
     interrupted: bool = False  # that call broke off, and this is the text that was delivered
     supplied: bool = False  # a reply that was first seen in a request, and so may be a made-up example
+    echoed: bool = False  # the application's own copy of a recorded reply, so that another like it is new
     idempotency_key: str | None = None  # on the first message of a batch, with the batch's size
     batch: int = 0
 

@@ -1,85 +1,89 @@
 """Keeps a turn once, when a recorded call has written it and the application then appends it too."""
 
-from collections.abc import Mapping, Sequence
-from itertools import takewhile
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from convlog.domain import commands, echoes, likeness, overlap
+from convlog.domain import commands, echoes
 from convlog.domain.events import Event, MessageAppended, Retracted
-from convlog.domain.likeness import Gist
 from convlog.domain.overlap import Line
 from convlog.repository import sessions, transcripts
 from convlog.repository.sessions import Head
-from convlog.stores.records import Mark
 
-_REPLY_ITEMS = 32  # how far back an appended item is looked for in a recorded reply
-
-
-class Merged(NamedTuple):
-    events: list[Event]
-    mark: Mark | None  # the idempotency key's
+_SPARE_LINES = 8  # for minor messages that the transcript has and an append leaves out
 
 
-def merge(head: Head, drafts: Sequence[MessageAppended], expect: int | None, mark: Mark | None) -> Merged | None:
-    """What to write in place of an append, or None if it is no echo."""
-    if not any(draft.reading.role == "assistant" for draft in drafts):
+def merge(head: Head, drafts: Sequence[MessageAppended], expect: int | None) -> list[Event] | None:
+    """What to write in place of an append, or None if it is no echo. Its first message has the idempotency key."""
+    if not head.state.replied or not any(draft.reading.role == "assistant" for draft in drafts):
         return None
-    since, lines = _transcript_end(head, 2 * len(drafts) + _REPLY_ITEMS)
-    answered = {result.id for event in since for result in event.reading.results}
+    lines, reply = _transcript_end(head, 2 * len(drafts) + _SPARE_LINES)
+    since = [line.event for line in lines[reply.stop :]]
     # An application that saves a turn message by message has already appended its question.
-    asked = [] if answered else list(map(_as_draft, reversed(since)))
-    given = [*asked, *drafts]
-    order, ordered = _regrouped(given, lines)
-    echo = echoes.find(lines, ordered, answered)
-    if echo.repeats <= len(asked):
+    asked = [] if any(event.reading.results for event in since) else since
+    lines, given = lines[: len(lines) - len(asked)], [*asked, *drafts]
+    pairs = echoes.find(lines, reply, list(map(Line.of, given)))
+    if not pairs or not all(index in pairs for index in range(len(asked))):
         return None
 
-    state = head.state
+    state, first, key = head.state, min(pairs.values()), drafts[0].idempotency_key
     if not since:  # the recorded turn is the caller's own doing, so it is no conflict
-        state = replace(state, changed=lines[max(echo.span, len(echoes.reply(lines))) - 1].event.previous)
+        state = replace(state, changed=lines[min(first, reply.start)].event.previous)
     commands.check_expected(state, head.stream.name, expect)
 
-    repeated, recorded = set(order[: echo.repeats]), {line.gist: line.event for line in reversed(lines[: echo.span])}
-    unrecorded = any(line.gist not in recorded for line in ordered[: echo.repeats])  # such as unsent instructions
-    if echo.whole and (mark or unrecorded or any(map(_says_more, given))):  # the copies take the recorded ones' place
-        copies = [_with_call(draft, recorded) if index in repeated else draft for index, draft in enumerate(given)]
-        events = replace_after(head, lines[echo.span - 1].event.previous, copies, given[0].actor)
-        first_draft = head.state.version + len(events) - len(drafts) + 1
-        return Merged(events, mark and replace(mark, version=first_draft))
-    rest = [draft for index, draft in enumerate(given) if index not in repeated]
-    if mark and rest:  # the key passes to those that are written
-        rest[0] = replace(rest[0], idempotency_key=drafts[0].idempotency_key, batch=len(rest))
-    return Merged(replace_after(head, lines[0].event.version if asked else head.state.last, rest, given[0].actor), mark)
+    keep, written = state.last, [draft for index, draft in enumerate(given) if index not in pairs]
+    inserts = any(
+        index not in pairs and draft.reading.role != "tool" for index, draft in enumerate(given[: max(pairs)])
+    )
+    says_more = any(echoes.says_more(given[index], lines[place].event) for index, place in pairs.items())
+    if asked or inserts or says_more or (key and not written):  # a key needs a message to be stored on
+        keep, written = lines[first].event.previous, _rewritten(lines, given, pairs)
+    written = [replace(draft, idempotency_key=None, batch=0) for draft in written]
+    if key:
+        written[0] = replace(written[0], idempotency_key=key, batch=len(written))
+    return replace_after(head, keep, written, given[0].actor)
 
 
-def _transcript_end(head: Head, count: int) -> tuple[list[MessageAppended], list[Line]]:
-    """What was appended since the recorded reply, and the lines up to that reply, both newest first."""
-    newest = transcripts.page(head, None, count)[::-1]
-    since = list(takewhile(lambda event: event.call is None, newest))
-    return since, list(map(Line.of, newest[len(since) :]))
+def _transcript_end(head: Head, lead: int) -> tuple[list[Line], range]:
+    """The newest recorded reply, `lead` lines before it and all after it, oldest first, and where it stands."""
+    lines: list[Line] = []
+    call, before, after = None, 0, 0
+    for event in transcripts.newest_first(head, head.state.last, 0, lead + _SPARE_LINES):
+        call = call or event.call
+        after += call is None
+        before += bool(before or event.call != call)
+        lines.append(Line.of(event))
+        if before >= lead + 2 * after:
+            break
+    return lines[::-1], range(before, len(lines) - after)
 
 
-def _regrouped(given: Sequence[MessageAppended], lines: Sequence[Line]) -> tuple[Sequence[int], list[Line]]:
-    mine = list(map(Line.of, given))
-    gists = {bytes(line.event.raw): line.gist for line in (*mine, *lines)}
-    order = overlap.regrouped([bytes(draft.raw) for draft in given], gists.__getitem__, lines)
-    return order, [mine[index] for index in order]
+def _rewritten(lines: Sequence[Line], given: Sequence[MessageAppended], pairs: echoes.Pairs) -> list[MessageAppended]:
+    """The lines from the first that is repeated, with the copies in their places, and then what is new."""
+    places = {place: [_standing_in(lines[place].event)] for place in range(min(pairs.values()), len(lines))}
+    results: list[MessageAppended] = []
+    others: list[MessageAppended] = []
+    for index, draft in enumerate(given[: max(pairs) + 1]):
+        if index in pairs:
+            places[pairs[index]], others = [*others, _standing_in(lines[pairs[index]].event, draft)], []
+        else:
+            (results if draft.reading.role == "tool" else others).append(draft)
+    return [*(draft for drafts in places.values() for draft in drafts), *results, *given[max(pairs) + 1 :]]
 
 
-def _as_draft(event: MessageAppended) -> MessageAppended:
-    return MessageAppended(raw=event.raw, actor=event.actor, meta=event.meta, source_micros=event.source_micros)
-
-
-def _says_more(draft: MessageAppended) -> bool:
-    return bool(draft.actor or draft.meta) or draft.source_micros is not None
-
-
-def _with_call(copy: MessageAppended, recorded: Mapping[Gist, MessageAppended]) -> MessageAppended:
-    """A copy still points at the call that produced it."""
-    source = recorded.get(likeness.gist(copy.message), copy)
-    return replace(copy, call=source.call, interrupted=source.interrupted)
+def _standing_in(held: MessageAppended, copy: MessageAppended | None = None) -> MessageAppended:
+    """A message to write again. It still points at the call that produced it, and keeps what the copy does not say."""
+    source = copy or held
+    return MessageAppended(
+        raw=source.raw,
+        actor=source.actor or held.actor,
+        meta=source.meta or held.meta,
+        source_micros=held.source_micros if source.source_micros is None else source.source_micros,
+        call=held.call,
+        interrupted=held.interrupted,
+        supplied=held.supplied,
+        echoed=held.echoed or bool(copy and held.call),
+    )
 
 
 def replace_after(head: Head, keep: int, drafts: Sequence[MessageAppended], actor: str | None) -> list[Event]:

@@ -94,8 +94,9 @@ def append(ref: SessionRef, drafts: Sequence[MessageAppended], expect: int | Non
         mark = None if key is None else idempotency_mark(head.stream, key, max(head.state.version, 0) + 1)
         if mark and fresh and (taken := _taken(head, mark)):
             return Change(answer=_same_write(head, taken, drafts))
-        if head.state.replied and (merged := echoes.merge(head, drafts, expect, mark)):
-            return Change(merged.events, mark=merged.mark)
+        if (merged := echoes.merge(head, drafts, expect)) is not None:
+            retracts = any(isinstance(event, Retracted) for event in merged)
+            return Change(merged, mark=mark and replace(mark, version=mark.version + retracts))
         commands.check_expected(head.state, ref.name, expect)
         return Change(commands.append(head.state, drafts), mark=mark)
 
@@ -204,18 +205,24 @@ def _same_write(head: Head, version: int, drafts: Sequence[MessageAppended]) -> 
     key, first = drafts[0].idempotency_key, head.history.event(version)
     if not isinstance(first, MessageAppended) or (first.idempotency_key != key and not first.masked):
         raise head.stream.tampered("the record of an idempotency key was changed", version)
-    if len(drafts) > first.batch and (then := sessions.at(head, version - 1)).state.replied:
-        merged = echoes.merge(then, drafts, None, None)
-        if merged and len(merged.events) == first.batch:  # some are an echo, which was not stored
-            drafts = [event for event in merged.events if isinstance(event, MessageAppended)]
-    stored = head.history.read([(version, version + first.batch - 1)])
-    if first.batch != len(drafts) or any(
-        not a.masked and _content(a) != _content(b) for a, b in zip(stored, drafts, strict=True)
-    ):
+    stored = list(head.history.read([(version, version + first.batch - 1)]))
+    if not (_holds(stored, drafts) or _holds(stored, _as_merged(head, version, drafts))):
         raise ConflictError(
             f"session {head.stream.name!r}: idempotency key {key!r} was used for other messages at version {version}"
         )
     return version + first.batch - 1
+
+
+def _as_merged(head: Head, version: int, drafts: Sequence[MessageAppended]) -> list[Event]:
+    """The messages that these would have come to, as an echo in the write whose first message has this version."""
+    before = version - 1 - isinstance(head.history.event(version - 1), Retracted)
+    merged = echoes.merge(sessions.at(head, before), drafts, None) or ()
+    return [event for event in merged if isinstance(event, MessageAppended)]
+
+
+def _holds(stored: Sequence[Event], drafts: Sequence[Event]) -> bool:
+    pairs = zip(stored, drafts, strict=True)
+    return len(stored) == len(drafts) and all(a.masked or _content(a) == _content(b) for a, b in pairs)
 
 
 def _content(event: Event) -> bytes:
