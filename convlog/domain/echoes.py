@@ -23,6 +23,9 @@ def find(lines: Sequence[Line], reply: range, given: Sequence[Line]) -> Pairs:
     given = [given[index] for index in order]
     majors = [0, *accumulate(not line.gist.minor for line in given)]
     room = sum(not line.gist.minor for line in lines[: reply.start])
+    calls = {call.id for place in reply for call in lines[place].event.reading.calls}
+    if any(result.id in calls for result in given[0].event.reading.results):
+        room = 0  # it answers this reply, though an earlier result with the same id may look just like it
     for split in reversed(range(len(given))):
         begins = _is_item(given[split]) and not (split and _is_item(given[split - 1]) and given[split - 1].gist.minor)
         if majors[split] <= room and (begins or not split) and (items := _of_reply(lines, reply, given, split)):

@@ -98,6 +98,13 @@ def test_what_only_resembles_the_reply_is_appended(chat, respond, new):
     assert chat.messages() == [user("q"), *items, *new]
 
 
+def test_a_result_is_kept_though_the_last_round_had_one_just_like_it(chat, respond):
+    held = [user("q"), call("a"), output("a")]
+    respond(held, call("a"), call("b"))
+    chat.append(output("a"), call("b"))
+    assert chat.messages() == [*held, call("a"), call("b"), output("a")]
+
+
 def test_a_turn_under_a_second_key_is_a_second_turn(chat, client):
     reply = ask(client, "yes").choices[0].message
     for key in "ab":
