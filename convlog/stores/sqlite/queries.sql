@@ -36,7 +36,7 @@ WITH RECURSIVE line(id) AS (
 SELECT d.* FROM line CROSS JOIN directory d WHERE d.tenant = :tenant AND d.stream = line.id;
 
 -- name: family
--- This and the next name their index: without statistics, SQLite would rather read all of a tenant's streams.
+-- This and the next two name their index: without statistics, SQLite would rather read all of a tenant's streams.
 SELECT * FROM directory WHERE tenant = :tenant AND stream IN (
     SELECT stream FROM streams INDEXED BY streams_by_family WHERE tenant = :tenant AND root = :root AND parent <> 0
     UNION ALL SELECT :root
@@ -45,6 +45,11 @@ SELECT * FROM directory WHERE tenant = :tenant AND stream IN (
 -- name: sessions_of
 SELECT stream FROM streams INDEXED BY streams_by_user
 WHERE tenant = :tenant AND type = 'session' AND owner <> 0 AND owner = :owner;
+
+-- name: started_by
+SELECT s.stream FROM streams s INDEXED BY streams_by_user
+WHERE s.tenant = :tenant AND s.type = 'session' AND s.owner <> 0 AND s.owner = :owner
+ORDER BY (SELECT position FROM events WHERE tenant = s.tenant AND stream = s.stream AND version = s.base + 1);
 
 -- name: landmarks
 SELECT stream, version, kind, body, schema, micros, owner, revision, replaces, digest, link

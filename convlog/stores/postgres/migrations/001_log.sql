@@ -306,6 +306,7 @@ BEGIN
         WITH moved AS (
             UPDATE convlog.streams SET version = _version, link = _link, updated = _updated, owner = _owner
             WHERE tenant = _tenant AND stream = _stream AND version = _after AND link = _previous
+              AND _version > _after AND _version = _after + jsonb_array_length(_rows)
             RETURNING pg_advisory_xact_lock_shared(_tenant), _rows AS list
         )
         INSERT INTO convlog.events

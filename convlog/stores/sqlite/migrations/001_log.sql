@@ -93,7 +93,7 @@ SELECT s.tenant, s.stream, s.type, n.name, n.sealed, s.parent, s.base, s.root, s
 FROM streams s LEFT JOIN names n ON n.tenant = s.tenant AND n.stream = s.stream;
 
 CREATE TRIGGER no_update BEFORE UPDATE ON events
-WHEN substr(NEW.body, 1, 1) NOT IN (x'01', x'02') OR substr(OLD.body, 1, 1) = x'02'
+WHEN coalesce(substr(NEW.body, 1, 1), x'') NOT IN (x'01', x'02') OR substr(OLD.body, 1, 1) = x'02'
   OR (NEW.position, NEW.tenant, NEW.stream, NEW.micros, NEW.owner, NEW.version, NEW.revision, NEW.replaces,
       NEW.schema, NEW.kind, NEW.digest, NEW.link)
   <> (OLD.position, OLD.tenant, OLD.stream, OLD.micros, OLD.owner, OLD.version, OLD.revision, OLD.replaces,
