@@ -1,11 +1,14 @@
+import json
 import os
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import convlog
+from convlog.cli import main
 from lib.cluster import Cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -30,6 +33,15 @@ def postgres_url(cluster):
     url = cluster.new_database()
     yield url
     cluster.drop_database(url)
+
+
+@pytest.fixture
+def app_url(cluster, postgres_url):
+    """The same database, migrated, as the restricted role of an application."""
+    role = f"app_{postgres_url.rpartition('/')[2]}"
+    cluster.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{cluster.password}'")
+    convlog.migrate(postgres_url, app_role=role)
+    return postgres_url.replace("//postgres:", f"//{role}:")
 
 
 @pytest.fixture
@@ -81,3 +93,47 @@ def model():
 
     with Model() as started:
         yield started
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def bare_cli(capsys, monkeypatch, tmp_path):
+    """Runs the command line in this process, in an empty folder and with no URL set."""
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main([str(argument) for argument in arguments])
+        return Result(exit.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def cli(bare_cli, url, monkeypatch):
+    monkeypatch.setenv("CONVLOG_URL", url)
+    return bare_cli
+
+
+@pytest.fixture
+def spans(monkeypatch):
+    """Gives the finished spans whose names start so. The public setter of a provider works only once in a process."""
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr("opentelemetry.trace._TRACER_PROVIDER", provider)
+    monkeypatch.delenv("CONVLOG_TRACE_CONTENT", raising=False)
+    return lambda name="": [span for span in exporter.get_finished_spans() if span.name.startswith(name)]

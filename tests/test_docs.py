@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from lib import reference
-from lib.model import Model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -27,12 +26,11 @@ EXAMPLES = [(page, language) for page in PAGES for language in RUNNERS if blocks
 
 
 @pytest.mark.parametrize(("page", "language"), EXAMPLES, ids=lambda value: getattr(value, "name", value))
-def test_the_examples_run(page, language, tmp_path):
+def test_the_examples_run(page, language, model, tmp_path):
     (tmp_path / "example").write_text("\n".join(blocks(page, language)), "utf-8")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with Model() as model:
-        env = os.environ | model.environment | {"PATH": path}
-        done = subprocess.run([*RUNNERS[language], "example"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    env = os.environ | model.environment | {"PATH": path}
+    done = subprocess.run([*RUNNERS[language], "example"], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -17,6 +17,11 @@ def sqlite_path(url):
     return Path(url.removeprefix("sqlite:///")) if url.startswith("sqlite:") else None
 
 
+def stored_table(url, name):
+    """What SQL calls a projection's table."""
+    return f'"view_{name}"' if sqlite_path(url) else f'convlog_views."{name}"'
+
+
 class Intruder:
     """Each statement commits at once. Tables need no schema, and `?` marks a parameter."""
 
@@ -97,3 +102,15 @@ def dump(url):
 def shows(dumped, text):
     """Whether a dump holds some text, as it is or in the hex that `pg_dump` writes bytes in."""
     return text.encode() in dumped or text.encode().hex().encode() in dumped
+
+
+def nearby(value, chance):
+    """A column's value, changed a little."""
+    if isinstance(value, int):
+        return value + chance.choice([-1, 1])
+    if isinstance(value, str):
+        return value + "x"
+    if not value:
+        return b"x"
+    place = chance.randrange(len(value))
+    return value[:place] + bytes([value[place] ^ 1 << chance.randrange(8)]) + value[place + 1 :]

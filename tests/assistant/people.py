@@ -16,14 +16,6 @@ class Profile(msgspec.Struct):
     pets: list[str] = []
 
 
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def assistant(text):
-    return {"role": "assistant", "content": text}
-
-
 def found(quote="", forget=(), **values):
     facts = {name: {"quote": quote, "value": value} for name, value in values.items()}
     return json.dumps({"facts": facts, "forget": [{"quote": quote, "name": name} for name in forget]})

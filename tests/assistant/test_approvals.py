@@ -2,12 +2,13 @@ import asyncio
 from contextlib import suppress
 
 import pytest
-from people import user
 
 import convlog
 from convlog.assistant import Assistant, ToolRun
 from lib.intruder import intrude
 from lib.model import Raw
+from support.messages import user
+from support.staging import rows_read
 from support.workers import Child, in_threads
 
 REFUND = {"order": "A-1", "amount": 40}
@@ -123,18 +124,13 @@ def test_waiting_ones_are_listed_once_across_sessions_oldest_first(log, chat):
     assert [approval.id for approval in log.approvals(user="bob")] == ["b", "e"]
 
 
-def test_listing_reads_no_more_rows_as_the_log_grows(log, chat, monkeypatch):
+def test_listing_reads_no_more_rows_as_the_log_grows(log, chat):
     ask(chat)
-    store, rows = type(log._vault.store), []
-    query = store.query_with
-    monkeypatch.setattr(store, "query_with", lambda *given: rows.extend(found := query(*given)) or found)
-    log.approvals()
-    before = len(rows)
+    before = rows_read(log, log.approvals)
     chat.append([user("Hi")] * 200)
     for other in map(log.session, "abc"):
         other.approve(ask(other).id, actor="carol")
-    rows.clear()
-    assert (len(log.approvals()), len(rows)) == (1, before)
+    assert (rows_read(log, log.approvals), len(log.approvals())) == (before, 1)
 
 
 def test_erasure_takes_an_approval_and_erasing_a_fork_frees_none(log, chat):

@@ -3,11 +3,12 @@ import json
 
 import msgspec
 import pytest
-from people import Profile, assistant, found, user
+from people import Profile, found
 
 import convlog
 from convlog.assistant import Memory
 from lib.model import Raw
+from support.messages import assistant, user
 
 memory = Memory(Profile)
 

@@ -1,8 +1,8 @@
 import pytest
-from people import assistant, user
 
 import convlog
 from convlog.assistant import Summaries
+from support.messages import assistant, user
 
 RULES = {"role": "system", "content": "Be brief."}
 

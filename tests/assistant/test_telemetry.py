@@ -5,26 +5,14 @@ import sys
 
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from people import Profile, found, user
+from people import Profile, found
 
 import convlog
 from convlog.assistant import Assistant, ToolRun
 from lib.model import Raw
+from support.messages import user
 
 SECRET = "Zebedee"
-
-
-@pytest.fixture
-def spans(monkeypatch):
-    """The public setter works only once in a process."""
-    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
-    monkeypatch.delenv("CONVLOG_TRACE_CONTENT", raising=False)
-    return lambda name="": [span for span in exporter.get_finished_spans() if span.name.startswith(name)]
 
 
 def talk(chat, model):

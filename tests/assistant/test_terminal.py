@@ -2,14 +2,15 @@ import io
 import json
 
 import pytest
-from people import found, user
+from people import found
 
-from cli.conftest import bare_cli  # noqa: F401
 from lib.model import Raw
+from support.messages import user
+from support.samples import texts
 
 
 @pytest.fixture
-def cli(url, model, bare_cli, monkeypatch):  # noqa: F811
+def cli(url, model, bare_cli, monkeypatch):
     for name, value in (model.environment | {"CONVLOG_URL": url, "CONVLOG_MODEL": "m", "LOGNAME": "alice"}).items():
         monkeypatch.setenv(name, value)
 
@@ -18,10 +19,6 @@ def cli(url, model, bare_cli, monkeypatch):  # noqa: F811
         return bare_cli(*command.split())
 
     return run
-
-
-def texts(chat):
-    return [message["content"] for message in chat.messages()]
 
 
 def test_a_chat_resumes_its_own_newest_session_and_never_an_applications(cli, log, chat, model):

@@ -4,12 +4,13 @@ import threading
 
 import openai
 import pytest
-from people import Profile, assistant, found, user
+from people import Profile, found
 
 import convlog
 from convlog.assistant import Assistant
 from lib.cluster import free_port
 from lib.model import Raw, Reply
+from support.messages import assistant, user
 
 
 def test_missing_facts_are_asked_for_until_they_are_known_and_then_sent_in_a_new_session(log, chat, model):

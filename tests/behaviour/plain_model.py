@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from talk import summary
+from support.messages import summary
 
 FORGOTTEN = object()
 

@@ -1,25 +1,12 @@
-from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
-
 import pytest
-from talk import assistant, numbered, user
 
 import convlog
+from support.messages import assistant, numbered, user
+from support.workers import in_threads
 
 
 def race(count, work):
-    """Run `work(index)` on several threads at once. A conflict is returned rather than raised."""
-    barrier = Barrier(count)
-
-    def run(index):
-        barrier.wait()
-        try:
-            return work(index)
-        except convlog.ConflictError as error:
-            return error
-
-    with ThreadPoolExecutor(count) as threads:
-        return list(threads.map(run, range(count)))
+    return in_threads(count, lambda index, together: (together(), work(index))[1])
 
 
 def test_a_session_starts_with_its_first_write_and_not_before(chat, log):
@@ -79,15 +66,6 @@ def test_a_key_belongs_to_one_session(chat, log):
 def test_racing_retries_of_one_key_store_one_copy(chat):
     assert race(6, lambda _: chat.append(numbered(2), idempotency_key="request")) == [2] * 6
     assert chat.messages() == numbered(2)
-
-
-def test_of_appends_that_expect_one_version_one_wins_and_the_rest_are_told_both_versions(chat):
-    read = chat.append(numbered(7))
-    outcomes = race(6, lambda index: chat.append(user(f"racer {index}"), expect=read))
-    assert chat.messages() == [*numbered(7), user(f"racer {outcomes.index(8)}")]
-    errors = [str(outcome) for outcome in outcomes if outcome != 8]
-    assert len(errors) == 5
-    assert all("'chat'" in error and "version 7" in error and "version 8" in error for error in errors)
 
 
 def test_what_leaves_the_transcript_alone_does_not_trip_expect(chat, open_log):

@@ -3,10 +3,11 @@ import inspect
 import threading
 
 import pytest
-from talk import assistant, numbered, summary, user
 
 import convlog
 from convlog import aio
+from support.messages import assistant, numbered, summary, user
+from support.workers import PATIENCE
 
 
 @pytest.fixture
@@ -116,7 +117,7 @@ def test_no_query_runs_on_the_event_loops_thread(run, log, monkeypatch):
 def test_the_loop_and_other_sessions_go_on_while_a_call_is_held_up(run):
     async def scenario(log):
         held = asyncio.create_task(log.session().append(message := Gated(user())))
-        await asyncio.to_thread(message.reached.wait)
+        assert await asyncio.to_thread(message.reached.wait, PATIENCE)
         assert await log.session().append(user()) == 1
         assert not held.done()
         message.opened.set()
@@ -129,7 +130,7 @@ def test_a_cancelled_append_lands_whole_if_it_had_begun_and_not_at_all_if_not(ru
     async def scenario(log):
         twin, message = log.session("chat", user="alice"), Gated(assistant())
         appends = [asyncio.create_task(twin.append(batch)) for batch in ([user(), message, user()], numbered(3))]
-        await asyncio.to_thread(message.reached.wait)
+        assert await asyncio.to_thread(message.reached.wait, PATIENCE)
         for append in appends:
             append.cancel()
         await asyncio.wait(appends)

@@ -1,6 +1,6 @@
 import json
 
-from talk import assistant, calling, result, user
+from support.messages import assistant, calling, result, user
 
 
 def trail(chat, *columns):

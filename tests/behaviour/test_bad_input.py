@@ -1,9 +1,9 @@
 from datetime import UTC, date, datetime, timedelta, timezone
 
 import pytest
-from talk import nested, user
 
 import convlog
+from support.messages import nested, user
 
 MIB = 2**20
 HUGE = 10**5000  # too long for Python to print
@@ -77,6 +77,9 @@ READS = {
     "log.memory": (lambda log, chat, bad: log.memory(bad), [*NAMES, None]),
     "log.view": (lambda log, chat, bad: log.view(bad, user="alice"), ["audit", "window"]),
     "log.rebuild": (lambda log, chat, bad: log.rebuild(bad), [*NAMES, None]),
+    "log.rebuild progress": (lambda log, chat, bad: log.rebuild("window", progress=bad), [True]),
+    "log.verify progress": (lambda log, chat, bad: log.verify(progress=bad), [True]),
+    "log.fingerprint": (lambda log, chat, bad: log.fingerprint(bad), ["text"]),
     "log.for_tenant": (lambda log, chat, bad: log.for_tenant(bad), [*NAMES, None]),
 }
 
@@ -137,18 +140,3 @@ def test_a_message_may_be_128_levels_deep_and_no_deeper(chat, open_log):
         chat.append(user(nested(128)))
     chat.append(user(nested(127)))
     assert open_log().session("chat").window() == [user(nested(127))]
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda log: log.verify(progress=True),
-        lambda log: log.rebuild("window", progress=True),
-        lambda log: log.fingerprint("text"),
-    ],
-    ids=["verify", "rebuild", "fingerprint"],
-)
-def test_the_logs_own_bad_arguments_are_refused(chat, log, call):
-    chat.append(user())
-    with pytest.raises(convlog.InvalidInputError):
-        call(log)

@@ -6,18 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import convlog
+from support.messages import calling, numbered, result, user
 
-CALL = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": "{}"}}]}
-RESULT = {"role": "tool", "tool_call_id": "c", "content": "done"}
-
-
-def said(text):
-    return {"role": "user", "content": str(text)}
+CALL, RESULT = calling("c"), result("c")
 
 
 @pytest.mark.parametrize("last", [0, 1, 2, 30, 2**31 - 1])
 def test_the_last_messages_are_exact_even_if_they_are_no_valid_window(open_log, last):
-    messages = [{"role": "system", "content": "Be brief"}, *map(said, range(40)), CALL, RESULT]
+    messages = [{"role": "system", "content": "Be brief"}, *numbered(40), CALL, RESULT]
     warm = open_log().session("chat")
     warm.reduce(warm.append(messages), "A summary")
     for chat in (warm, warm, open_log().session("chat")):
@@ -25,7 +21,7 @@ def test_the_last_messages_are_exact_even_if_they_are_no_valid_window(open_log, 
 
 
 def test_writers_that_pop_at_once_each_get_another_message(open_log):
-    open_log().session("chat").append([said(number) for number in range(12)])
+    open_log().session("chat").append(numbered(12, 0))
     chats = [open_log().session("chat") for _ in range(3)]
     with ThreadPoolExecutor(3) as pool:
         popped = [*pool.map(lambda chat: chat.pop(), chats * 4)]
@@ -35,15 +31,15 @@ def test_writers_that_pop_at_once_each_get_another_message(open_log):
 
 def test_a_window_that_leaves_out_a_result_leaves_out_its_call(log):
     chat = log.session()
-    chat.append(said("a"), CALL, RESULT, said("b"))
-    assert chat.window(last=2, where=lambda message: message["role"] != "tool") == [said("a"), said("b")]
+    chat.append(user("a"), CALL, RESULT, user("b"))
+    assert chat.window(last=2, where=lambda message: message["role"] != "tool") == [user("a"), user("b")]
 
 
 def test_only_the_newest_open_call_stays_for_a_caller_who_is_answering_it(log):
     chat = log.session()
-    chat.append(CALL, said("again"), CALL)
-    assert chat.window() == [said("again")]
-    assert chat.window(answering=["c"]) == [said("again"), CALL]
+    chat.append(CALL, user("again"), CALL)
+    assert chat.window() == [user("again")]
+    assert chat.window(answering=["c"]) == [user("again"), CALL]
 
 
 def test_an_own_event_is_refused_only_if_another_of_its_kind_came_first(open_log):
@@ -60,7 +56,7 @@ def test_an_own_event_is_refused_only_if_another_of_its_kind_came_first(open_log
 def test_a_wrapped_log_is_awaited_and_stays_open(log):
     async def main():
         async with convlog.aio.wrap(log) as wrapped:
-            await wrapped.session("chat").append(said("a"))
+            await wrapped.session("chat").append(user("a"))
 
     asyncio.run(main())
-    assert log.session("chat").messages() == [said("a")]
+    assert log.session("chat").messages() == [user("a")]

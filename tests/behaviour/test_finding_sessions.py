@@ -1,9 +1,9 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from talk import numbered, user
 
 import convlog
+from support.messages import numbered, user
 
 NOON, HOUR = datetime(2025, 3, 1, 12, tzinfo=UTC), timedelta(hours=1)
 ODD_IDS = ["a", "A", "a ", " ", "a\0", "a\0b", "../a/b", "a%", "_", "'; --", "会话", "é", "e\u0301", "1", "🤖" * 256]

@@ -1,7 +1,7 @@
 import pytest
-from talk import assistant, numbered, summary, user
 
 import convlog
+from support.messages import assistant, numbered, summary, user
 
 
 def test_a_fork_and_its_parent_never_see_each_others_later_messages(chat, open_log):

@@ -11,9 +11,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import reduce
 
 import pytest
-from talk import nested, user
 
 import convlog
+from support.messages import nested, user
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the caps")
 

@@ -3,9 +3,9 @@ from datetime import date
 from importlib.metadata import EntryPoint
 
 import pytest
-from talk import assistant, numbered, summary, system, user
 
 import convlog
+from support.messages import assistant, numbered, summary, system, user
 
 
 class Thumbs(convlog.Fold):

@@ -1,7 +1,8 @@
 """Reads cost what they return, not what the history holds. Rows and queries are counted; nothing is timed."""
 
 import pytest
-from talk import numbered, summary, system, user
+
+from support.messages import numbered, summary, system, user
 
 FEW_ROWS, FEW_QUERIES = 100, 12
 

@@ -1,9 +1,9 @@
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from talk import numbered, system, user
 
 import convlog
+from support.messages import numbered, system, user
 
 NOON = datetime(2025, 3, 1, 12, tzinfo=UTC)
 HOUR, TICK = timedelta(hours=1), timedelta(microseconds=1)

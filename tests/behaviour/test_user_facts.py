@@ -1,7 +1,7 @@
 import pytest
-from talk import user
 
 import convlog
+from support.messages import user
 
 
 def test_a_fact_stored_by_one_process_is_in_the_next_read_of_another(chat, log, open_log):
@@ -44,6 +44,7 @@ def test_a_forgotten_fact_stays_forgotten_through_a_rebuild(chat, log, open_log)
     assert log.rebuild("memory").events == 41
     assert log.facts("alice") == open_log().facts("alice") == live
     assert list(live) == ["name"]
+    assert log.rebuild("memory", check=True).ok
 
 
 def test_forgetting_what_is_not_known_writes_nothing(chat, log):

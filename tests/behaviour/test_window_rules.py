@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from talk import assistant, calling, numbered, result, summary, system, user
 
 import convlog
+from support.messages import assistant, calling, numbered, result, summary, system, user
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
 ANSWER = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}

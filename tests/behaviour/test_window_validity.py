@@ -1,16 +1,16 @@
-"""Windows of random and of real conversations, judged by the rules in provider.py."""
+"""Windows of random and of real conversations, judged by the rules in support/provider.py."""
 
 import itertools
 import json
 import random
 
 import msgspec
-import provider
 import pytest
-from talk import assistant, calling, result, system, user
 
 from convlog.domain import window as rules
 from convlog.domain.events import MessageAppended
+from support import provider
+from support.messages import assistant, calling, result, system, user
 
 
 def chat_completions(rng, ids):

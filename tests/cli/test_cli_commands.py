@@ -1,13 +1,11 @@
 import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
-import psycopg
 import pytest
 from cli_support import on_both_stores, said
 
 import convlog
+from lib.intruder import intrude
 
 CALL = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "refund", "arguments": '{"order": 7}'}}]}
 
@@ -20,13 +18,8 @@ def chat(log):
 
 
 def edit_a_row(url):
-    edit = "UPDATE {}events SET micros = micros + 1 WHERE version = 2"
-    if url.startswith("sqlite"):
-        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
-            connection.executescript(f"DROP TRIGGER no_update; {edit.format('')}")
-    else:
-        with psycopg.connect(url) as connection:
-            connection.execute(f"ALTER TABLE convlog.events DISABLE TRIGGER USER; {edit.format('convlog.')}")
+    with intrude(url) as intruder:
+        intruder.sql("UPDATE events SET micros = micros + 1 WHERE version = 2")
 
 
 @on_both_stores

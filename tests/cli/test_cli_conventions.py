@@ -1,6 +1,7 @@
 """What holds for every command: settings, exit codes and safe output."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from cli_support import COMMAND, on_both_stores, on_terminal, said
 
 import convlog
 from lib.cluster import free_port
+from support.workers import heed_ctrl_c
 
 NEED_A_STORE = "sessions|export|export -o out|show x|fork x|tree x|diff x y|memory x|audit x|verify|rebuild --all"
 HOSTILE = "[red]:smile:\x1b]0;title\x07\x9b2J\u202e\r"
@@ -130,19 +132,18 @@ def test_a_closed_pipe_ends_quietly(sqlite_url):
         log.session("long").append(said(*["word " * 1000] * 200))
     for command in ("show long", "export", "diff long --at 199"):
         arguments = [*COMMAND, *command.split(), "--url", sqlite_url]
-        with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-            process.stdout.close()
-            assert (process.stderr.read(), process.wait()) == (b"", 141)
+        reader, writer = os.pipe()
+        os.close(reader)
+        with open(writer, "wb") as closed:
+            done = subprocess.run(arguments, stdout=closed, stderr=subprocess.PIPE)
+        assert (done.stderr, done.returncode) == (b"", 141)
 
 
 def test_an_import_stopped_by_ctrl_c_says_so_and_resumes(url):
     arguments = [*COMMAND, "import", "-", "--json", "--url", url]
     first, second = (json.dumps({"messages": said(text)}).encode() + b"\n" for text in ("one", "two"))
 
-    def listen():  # a test run in the background inherits an ignored SIGINT
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=listen) as process:
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
         process.stdin.write(first + b"bad\n")
         process.stdin.flush()
         assert b"standard input, line 2" in process.stderr.readline()

@@ -1,12 +1,11 @@
 import subprocess
-import time
 
 import pytest
 from cli_support import COMMAND, on_both_stores, said
 
 import convlog
 from lib.intruder import dump, intrude, shows
-from support.workers import PATIENCE
+from support.workers import until
 
 
 def audit(cli):
@@ -70,10 +69,7 @@ def test_follow_keeps_every_tenant_current_until_it_is_terminated(cli, log):
         try:
             assert "Following" in follower.stderr.readline()
             (other := log.for_tenant("other")).session("chat").append(said("hi"))
-            deadline = time.monotonic() + PATIENCE
-            while not any(status.table and status.lag == 0 for status in other.status()):
-                assert time.monotonic() < deadline
-                time.sleep(0.01)
+            until(lambda: any(status.table and status.lag == 0 for status in other.status()))
         finally:
             follower.terminate()
     assert follower.returncode == 0

@@ -1,8 +1,8 @@
 import pytest
 
 import convlog
-from privacy.staging import every_interleaving
 from support.samples import say
+from support.staging import every_interleaving
 
 REMOVALS = {
     "erase a user": lambda log: log.erase(user="alice"),

@@ -6,10 +6,9 @@ import psycopg
 import pytest
 
 import convlog
-from faults.servers import until
 from lib.cluster import Cluster
 from support.samples import say, texts
-from support.workers import PATIENCE
+from support.workers import until
 
 REPEATS = {
     "append": lambda log: log.session("chat").append(say("once"), idempotency_key="key"),
@@ -52,7 +51,7 @@ def waits(url, work, *interruptions):
             return set(watcher.execute(query)) - seen
 
         for how in [*interruptions, None]:
-            assert until(lambda: working.done() or new_waits(), PATIENCE)
+            until(lambda: working.done() or new_waits())
             if working.done():
                 return False
             [wait] = new_waits()

@@ -3,8 +3,9 @@
 import io
 import json
 
-from behaviour.provider import objection
 from convlog.formats import export_file
+from support.provider import objection
+from support.samples import texts
 
 TOOLS = [{"type": "function", "function": {"name": "refund"}}]
 
@@ -30,12 +31,12 @@ def versions(log):
     return {info.id: info.version for info in log.sessions()}
 
 
-def texts(chat):
-    return [message["content"] for message in chat.messages()]
-
-
 def branches(log):
     return sorted(texts(log.session(info.id)) for info in log.sessions())
+
+
+def spelled(log):
+    return ["".join(branch) for branch in branches(log)]
 
 
 def node(parent, text, role="user", time=None, **more):

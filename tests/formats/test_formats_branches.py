@@ -1,4 +1,4 @@
-"""Trees of messages, newer exports, erasure and interruption."""
+"""Trees of messages, and what a newer export does to them, even after an erasure or a redaction."""
 
 import base64
 import itertools
@@ -6,19 +6,14 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from formats_support import branches, chatgpt, file_of, node, talk, texts, versions
+from formats_support import chatgpt, file_of, node, spelled, talk
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convlog
-from convlog.formats import import_files, importing
-from convlog.repository.commits import Batch
+from convlog.formats import import_files
 from lib.intruder import contents, dump, shows
-from lib.proxy import Lose, Proxy
-
-
-def spelled(log):
-    return ["".join(branch) for branch in branches(log)]
+from support.samples import texts
 
 
 def test_edits_become_forks_that_share_what_came_before(log):
@@ -185,51 +180,6 @@ def test_source_times_date_a_session_but_never_hasten_its_expiry(log):
     assert info.created == datetime.fromtimestamp(1e9, UTC) and info.created < info.imported <= info.updated
     assert texts(log.session("chat").at(info.created + timedelta(seconds=15))) == ["a"]
     assert log.expire(timedelta(days=1)).sessions == []
-
-
-def test_a_dry_run_changes_no_row(log, url):
-    for _ in range(2):
-        before = contents(url)
-        report = import_files(log, file_of(chatgpt("abc", "ad"), talk("x")), user="alice", dry_run=True)
-        assert report.forks == 1 and contents(url) == before
-        import_files(log, file_of(chatgpt("ab")), user="alice")
-
-
-def test_an_import_stopped_at_any_write_leaves_whole_conversations_and_resumes(log, monkeypatch):
-    records = [chatgpt("ab", "ac", id="one", title="T"), talk("x"), talk("x"), chatgpt("de", "df", id="two")]
-    monkeypatch.setattr(importing, "_COMMIT_BYTES", 8000)
-    send = Batch.send
-    for stop in range(8):
-        ours, sent = log.for_tenant(str(stop)), itertools.count()
-
-        def stopping(batch, sent=sent, stop=stop):
-            if next(sent) == stop:
-                raise KeyboardInterrupt
-            return send(batch)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Batch, "send", stopping)
-            import_files(ours, file_of(*records))
-        assert spelled(ours) in ([], ["ab", "ac", "x"])
-        import_files(ours, file_of(*records))
-        assert spelled(ours) == ["ab", "ac", "de", "df", "x", "x"] and ours.verify().ok
-
-
-@pytest.mark.parametrize("lose", Lose)
-@pytest.mark.parametrize("request_", [b"BEGIN", b"COMMIT\0"])
-def test_an_import_lands_once_when_its_commit_is_cut(postgres_url, lose, request_):
-    with Proxy(postgres_url) as proxy, convlog.open(proxy.url) as log:
-        proxy.cut(lose, matching=request_)
-        report = import_files(log, file_of(chatgpt("ab", "ac"), talk("x")))
-        assert (proxy.cuts, report.added, spelled(log)) == (1, 2, ["ab", "ac", "x"])
-
-
-def test_small_conversations_share_a_commit(postgres_url):
-    with Proxy(postgres_url) as proxy, convlog.open(proxy.url) as log:
-        requests = []
-        proxy.intercept = requests.append
-        import_files(log, file_of(*(talk(str(number)) for number in range(100))))
-        assert (sum(b"COMMIT\0" in request for request in requests), len(versions(log))) == (1, 100)
 
 
 def test_a_redacted_message_does_not_pass_for_another_conversations(log):

@@ -4,13 +4,14 @@ import tracemalloc
 from random import Random
 
 import pytest
-from formats_support import chatgpt, file_of, talk, texts
+from formats_support import chatgpt, file_of, talk
 
 import convlog
 from convlog.formats import import_files
 from convlog.repository import copying, paging
 from lib.intruder import contents, dump, intrude, shows
 from lib.proxy import Lose, Proxy
+from support.samples import texts
 from support.workers import in_threads
 
 KEY, OTHER_KEY = convlog.generate_key(), convlog.generate_key()

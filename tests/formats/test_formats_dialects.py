@@ -7,10 +7,11 @@ import agent_framework
 import pytest
 from agents import SQLiteSession
 from agents.extensions.memory import AdvancedSQLiteSession
-from formats_support import assert_continuable, branches, chatgpt, exported, file_of, node, talk, texts
+from formats_support import assert_continuable, branches, chatgpt, exported, file_of, node, talk
 
 import convlog
 from convlog.formats import import_files
+from support.samples import texts
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 import convlog
-from behaviour.provider import objection
 from convlog.formats import export_file, import_files
+from support.provider import objection
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 VALUES = st.recursive(

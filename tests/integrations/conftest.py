@@ -3,8 +3,6 @@ import os
 import pytest
 from agent_framework.openai import OpenAIChatCompletionClient
 
-from lib.model import Model
-
 os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"  # its exporter would call OpenAI
 
 
@@ -15,11 +13,11 @@ def url(request):
 
 
 @pytest.fixture
-def model(monkeypatch):
-    with Model() as started:
-        for name, value in started.environment.items():
-            monkeypatch.setenv(name, value)
-        yield started
+def model(model, monkeypatch):
+    """A client with no settings reaches it too."""
+    for name, value in model.environment.items():
+        monkeypatch.setenv(name, value)
+    return model
 
 
 @pytest.fixture

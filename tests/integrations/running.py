@@ -41,3 +41,7 @@ def texts(messages):
 
 def events(log, kind):
     return [event for event in log.session("chat").events() if event.kind == kind]
+
+
+def sent(model, field="content"):
+    return [message.get(field) for message in model.received[-1].json["messages"]]

@@ -5,9 +5,6 @@ import random
 import pytest
 from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool
 from agents.memory import Session
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from running import Profile, run_sdk, streamed_or_not, texts
 
 import convlog
@@ -179,11 +176,8 @@ async def test_the_sdks_traces_hold_no_words_unless_asked(log, api):
     assert session.run_config(api, trace_include_sensitive_data=True).trace_include_sensitive_data
 
 
-async def test_a_tools_span_ends_in_the_context_that_began_it(log, model, api, monkeypatch, caplog):
-    provider, spans = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(spans))
-    monkeypatch.setattr("opentelemetry.trace._TRACER_PROVIDER", provider)
+async def test_a_tools_span_ends_in_the_context_that_began_it(log, model, api, spans, caplog):
     model.say(Reply(calls=[("look", {"order": 7})]))
     await run(ConvlogSession("chat", log=log, user="alice"), api, "Look")
-    assert "execute_tool look" in [span.name for span in spans.get_finished_spans()]
+    assert "execute_tool look" in [span.name for span in spans()]
     assert "Failed to detach" not in caplog.text

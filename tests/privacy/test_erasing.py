@@ -4,13 +4,9 @@ import pytest
 from residue import recoverable, traces
 
 import convlog
-from lib.intruder import contents, intrude, sqlite_path
-from support.samples import read_everything, say, texts, use_everything
+from lib.intruder import contents, intrude, stored_table
+from support.samples import ids, read_everything, say, texts, use_everything
 from support.workers import FORK, Child
-
-
-def ids(log):
-    return sorted(info.id for info in log.sessions())
 
 
 def test_a_session_takes_its_forks_and_the_report_names_them(log):
@@ -102,8 +98,7 @@ def test_a_tenant_that_is_used_again_after_its_erasure_is_stored_under_its_name(
     acme.session("chat").append(say("anew"))
     follower.catch_up("audit", all_tenants=True)
     with intrude(url) as intruder:
-        table = "view_audit" if sqlite_path(url) else "convlog_views.audit"
-        assert intruder.sql(f"SELECT DISTINCT tenant FROM {table}") == [("acme",)]
+        assert intruder.sql(f"SELECT DISTINCT tenant FROM {stored_table(url, 'audit')}") == [("acme",)]
 
 
 def test_a_copy_does_not_bring_back_an_erased_tenants_name(log, tmp_path):

@@ -7,13 +7,9 @@ from residue import recoverable, traces
 import convlog
 from convlog.compliance import erasure
 from lib.intruder import contents
-from support.samples import say, texts, use_everything
+from support.samples import ids, say, texts, use_everything
 
 DAY, MONTH = timedelta(days=1), timedelta(days=30)
-
-
-def ids(log):
-    return sorted(info.id for info in log.sessions())
 
 
 @pytest.fixture

@@ -145,11 +145,8 @@ def test_a_key_change_rewrites_no_event_and_leaves_no_old_wrapping(log, open_log
     assert log.verify().ok and log.verify().keyed and open_log(key=new).verify().ok
 
 
-def test_the_restricted_role_can_hold_but_not_remove(cluster, postgres_url):
-    role = f"holder_{postgres_url.rpartition('/')[2]}"
-    cluster.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{cluster.password}'")
-    convlog.migrate(postgres_url, app_role=role)
-    with convlog.open(postgres_url.replace("//postgres:", f"//{role}:")) as app, convlog.open(postgres_url) as owner:
+def test_the_restricted_role_can_hold_but_not_remove(postgres_url, app_url):
+    with convlog.open(app_url) as app, convlog.open(postgres_url) as owner:
         use_everything(app)
         before = contents(postgres_url)
         for remove in (

@@ -1,9 +1,9 @@
 import pytest
 from residue import recoverable, traces
-from staging import every_interleaving
 
 import convlog
 from support.samples import say, texts
+from support.staging import every_interleaving
 
 
 def test_it_covers_the_user_of_the_session_and_nobody_else(log):

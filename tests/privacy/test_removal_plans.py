@@ -6,14 +6,14 @@ from datetime import timedelta
 
 import pytest
 from residue import analyse
-from staging import queries
 
 import convlog
 from convlog.compliance import erasure, receipts
 from convlog.repository import admin
 from convlog.stores import postgres, sqlite
-from lib.intruder import intrude, sqlite_path, stream_of
+from lib.intruder import intrude, sqlite_path, stored_table, stream_of
 from support.samples import say, use_everything
+from support.staging import queries
 
 LARGE = r"(events|streams|names|marks|snapshots|(view_)?audit|[sned])\b"
 
@@ -43,7 +43,7 @@ def postgres_sweeps(store, name, identifiers, parameters):
 def fill(url):
     """Thousands of other streams in the same tenant, which only the planner looks at."""
     numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 10000)"
-    audit = "view_audit" if sqlite_path(url) else "convlog_views.audit"
+    audit = stored_table(url, "audit")
     fresh = {"stream": "i", "_stream": "i", "scope": "i", "root": "i", "owner": "i", "updated": f"{2**60} + i"}
     fresh |= {"position": "1000 + i", "_position": "1000 + i", "revision": "0"}
     with intrude(url) as intruder:

@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import pytest
 from residue import recoverable, traces
-from staging import every_interleaving
 
 import convlog
 from convlog.compliance import erasure
 from support.samples import say, texts
+from support.staging import every_interleaving
 from support.workers import in_threads
 
 WORK = {

@@ -1,15 +1,13 @@
 """A small table in two versions, and plain SQL to look at it as a dashboard would."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from unittest.mock import patch
 
 import convlog
-from lib.intruder import intrude, sqlite_path
+from lib.intruder import intrude, sqlite_path, stored_table
 from support.samples import say
-from support.workers import PATIENCE
+from support.workers import PATIENCE, until
 
 BATCH = 5  # the events in one, under the `small_batches` fixture
 
@@ -71,9 +69,8 @@ def upper(texts):
 
 
 def sql(url, statement, *parameters, table="said"):
-    name = f'"view_{table}"' if sqlite_path(url) else f'convlog_views."{table}"'
     with intrude(url, triggers=True) as database:
-        return database.sql(statement.format(name), *parameters)
+        return database.sql(statement.format(stored_table(url, table)), *parameters)
 
 
 def stored(url, table="said", column="text", tenant="default"):
@@ -91,28 +88,6 @@ def tables(url):
 
 def status(log, name="said"):
     return next(found for found in log.status() if found.name == name)
-
-
-@contextmanager
-def queries(log):
-    """The name of each query that a log runs, and how many rows it gave."""
-    store, asked = log._vault.store, []
-    query_with = store.query_with
-
-    def counted(name, *arguments):
-        rows = query_with(name, *arguments)
-        asked.append((name, len(rows)))
-        return rows
-
-    with patch.object(store, "query_with", counted):
-        yield asked
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.01)
 
 
 def level(log, name="said", version=1):

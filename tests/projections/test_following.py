@@ -6,27 +6,12 @@ import threading
 from contextlib import suppress
 
 import pytest
-from table_support import (
-    Other,
-    Said,
-    Shouted,
-    following,
-    hooked,
-    level,
-    once,
-    sql,
-    status,
-    stored,
-    tables,
-    talk,
-    until,
-    upper,
-)
+from table_support import Other, Said, Shouted, following, hooked, level, once, sql, status, stored, tables, talk, upper
 
 import convlog
 from support.pgbouncer import pgbouncer
 from support.samples import say, use_everything
-from support.workers import FORK, PATIENCE, Child
+from support.workers import FORK, PATIENCE, Child, until
 
 
 def test_catching_up_applies_each_event_once_and_a_forks_inheritance_under_its_writer(log, url):
@@ -175,11 +160,8 @@ def test_tables_work_behind_pgbouncer(postgres_url):
         whole_life(url, postgres_url)
 
 
-def test_tables_work_as_the_restricted_role(cluster, postgres_url):
-    role = f"follower_{postgres_url.rpartition('/')[2]}"
-    cluster.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{cluster.password}'")
-    convlog.migrate(postgres_url, app_role=role)
-    whole_life(postgres_url.replace("//postgres:", f"//{role}:"), postgres_url)
+def test_tables_work_as_the_restricted_role(postgres_url, app_url):
+    whole_life(app_url, postgres_url)
 
 
 def test_the_stored_audit_trail_takes_every_kind_of_event(log, url):

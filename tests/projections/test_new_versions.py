@@ -19,13 +19,12 @@ from table_support import (
     stored,
     tables,
     talk,
-    until,
     upper,
 )
 
 import convlog
 from convlog.runner import follow
-from support.workers import PATIENCE
+from support.workers import PATIENCE, until
 
 on_postgres = pytest.mark.parametrize("url", ["postgres"], indirect=True)
 

@@ -18,6 +18,7 @@ from table_support import (
 import convlog
 from lib.intruder import dump, shows
 from support.samples import say
+from support.workers import until
 
 
 class Facts(convlog.Table):
@@ -53,6 +54,8 @@ def test_rows_in_the_catalogue_make_no_follower_store_another_table_or_tenant(op
         talk(new.for_tenant("b"), 2, "private too")
         new.for_tenant("b").status()
         new.for_tenant("b").rebuild("other", check=True)
+        talk(new, 1, "later")
+        until(lambda: any("LATER 0" in stored(url, name) for name in tables(url)))  # so the follower has had its turn
         new.catch_up("said")
     assert not shows(dump(url).lower(), "private")
 

@@ -4,12 +4,12 @@ from eventsourcing.popo import POPOTrackingRecorder
 from eventsourcing.projection import Projection, ProjectionRunner
 from eventsourcing.sqlite import SQLiteTrackingRecorder
 from eventsourcing.system import Follower
-from table_support import talk, until
+from table_support import talk
 
 import convlog
 from convlog.integrations.eventsourcing import application
 from lib.intruder import contents, intrude
-from support.workers import PATIENCE
+from support.workers import PATIENCE, until
 
 
 class Texts(Projection):

@@ -1,21 +1,16 @@
 """What stored tables cost grows with the job, and not with the store."""
 
-from table_support import Said, following, queries, stored, talk, until
+from table_support import Said, following, stored, talk
 
 from convlog.runner import batches, follow
-from support.workers import PATIENCE
+from support.staging import queries, rows_read
+from support.workers import PATIENCE, until
 
 
 def with_tenants(log, numbers):
     for number in numbers:
         talk(log.for_tenant(f"tenant {number}"), 1)
     log.catch_up("said", all_tenants=True)
-
-
-def rows_read(log, work):
-    with queries(log) as asked:
-        work()
-    return sum(rows for _, rows in asked)
 
 
 def test_an_idle_follower_reads_nothing_about_any_tenant(log, monkeypatch):

@@ -1,8 +1,6 @@
 import pytest
 from proof_support import KEYS
 
-from cli.conftest import bare_cli, cli  # noqa: F401
-
 
 @pytest.fixture(autouse=True)
 def _keys_in_the_environment(monkeypatch):

@@ -252,11 +252,8 @@ def test_verifying_needs_the_public_key_from_outside(log, monkeypatch):
             call()
 
 
-def test_the_restricted_role_can_checkpoint_and_export(cluster, postgres_url):
-    role = f"app_{postgres_url.rpartition('/')[2]}"
-    cluster.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{cluster.password}'")
-    convlog.migrate(postgres_url, app_role=role)
-    with convlog.open(postgres_url.replace("//postgres:", f"//{role}:")) as log:
+def test_the_restricted_role_can_checkpoint_and_export(postgres_url, app_url):
+    with convlog.open(app_url) as log:
         use_everything(log)
         made = log.checkpoint()
         with intrude(postgres_url) as intruder:

@@ -14,7 +14,6 @@ from proof_support import KEYS, OUTSIDER, all_text, call, check, disclosed, evid
 import convlog
 from convlog.compliance.exports import bodies
 from lib.intruder import intrude, stream_of
-from lib.model import Model
 from support.samples import say, use_everything
 
 HOSTILE = '</title></style></pre>--><script>alert(1)</script><img src="x">\n<!--convlog {}-->\n\u202e\x00'
@@ -88,9 +87,9 @@ def test_a_range_has_what_its_requests_refer_to_and_withholds_the_rest(log):
     assert "a request needs it" in check(signed(forged)).problem
 
 
-def test_each_recorded_reply_comes_with_the_very_bytes_that_the_model_was_sent(log):
+def test_each_recorded_reply_comes_with_the_very_bytes_that_the_model_was_sent(log, model):
     chat = log.session("chat", user="alice")
-    with Model() as model, chat.record(model.client()) as client:
+    with chat.record(model.client()) as client:
         for turn in range(5):
             messages = [{"role": "system", "content": "Be brief."}, *chat.messages()[1:], say(f"é <{turn}>")]
             client.chat.completions.create(model="m", messages=messages)

@@ -9,8 +9,7 @@ from proof_support import call
 
 import convlog
 from convlog.sealing import kinds
-from lib.intruder import REFUSALS, intrude, stream_of
-from storage.test_tampering_sweep import nearby
+from lib.intruder import REFUSALS, intrude, nearby
 from support.samples import say, use_everything
 
 EDITS = 500
@@ -76,34 +75,3 @@ def test_every_edit_to_a_stored_row_is_caught(log, url, monkeypatch):
             undo()
     assert missed == []
     assert log.verify(checkpoint=made).ok
-
-
-def test_events_whose_tenant_is_gone_are_reported_in_a_new_process(log, open_log, url):
-    log.session("chat").append(say("hello"))
-    log.for_tenant("other").session("chat").append(say("hello"))
-    with intrude(url) as intruder:
-        intruder.sql("DELETE FROM tenants WHERE tenant = ?", log._ref.find().id)
-    [problem] = open_log().verify().problems
-    assert "whose record is gone" in problem.cause
-
-
-@pytest.mark.parametrize("version", [1, 2, 3, 999, -1], ids=["plain", "keyed", "claim", "beyond", "negative"])
-def test_a_mark_that_no_event_took_is_reported(log, url, version):
-    chat = log.session("chat")
-    chat.append(say("plain"))
-    chat.append(say("keyed"), idempotency_key="first")
-    chat.claim("approval")
-    with intrude(url) as intruder:
-        intruder.insert("marks", intruder.rows("marks")[0] | {"name": 7, "stream": stream_of(chat), "version": version})
-    assert [(problem.session, problem.version) for problem in log.verify().problems] == [("chat", version)]
-
-
-def test_the_marks_of_masked_events_erased_forks_and_a_live_writer_are_not_reported(log, open_log):
-    chat = log.session("chat", user="alice")
-    chat.append(say("a secret"), idempotency_key="first")
-    chat.claim("secret plan")
-    chat.fork(id="fork").claim("approval")
-    log.redact("secret", user="alice")
-    log.erase(session="fork")
-    writer = open_log().session("chat")
-    assert log.verify(progress=lambda _: writer.claim("late")).problems == []

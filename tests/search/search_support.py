@@ -14,10 +14,6 @@ def texts(hits):
     return [hit.message["content"] for hit in hits]
 
 
-def table(url, name):
-    return f"view_{name}" if sqlite_path(url) else f"convlog_views.{name}"
-
-
 def analyse(url):
     if not sqlite_path(url):
         with psycopg.connect(url, autocommit=True) as connection:

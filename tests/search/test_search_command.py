@@ -3,11 +3,9 @@ from functools import partial
 import pytest
 from search_support import say
 
-from cli.conftest import bare_cli  # noqa: F401
-
 
 @pytest.fixture
-def search(url, bare_cli):  # noqa: F811
+def search(url, bare_cli):
     return partial(bare_cli, "--url", url, "search")
 
 

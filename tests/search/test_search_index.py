@@ -3,13 +3,14 @@
 import threading
 
 import pytest
-from search_support import analyse, everything, say, table, texts
+from search_support import analyse, everything, say, texts
 
 import convlog
 from convlog.search.hits import Judge
 from convlog.stores.sqlite import SQLiteStore
 from convlog_projections.search import Search
-from lib.intruder import intrude
+from lib.intruder import intrude, stored_table
+from support.staging import queries, rows_read
 
 SECRET = "qzxjwvk"  # no other word starts like it, so an index that shares prefixes still holds it whole
 
@@ -130,12 +131,12 @@ def test_rows_that_the_log_does_not_bear_out_are_ignored(filled, url):
     filled.for_tenant("other").session("x", user="alice").append(say("walnut"))
     filled.catch_up("search", all_tenants=True)
     with intrude(url) as sql:
-        rows = sql.rows(table(url, "search"))
+        rows = sql.rows(stored_table(url, "search"))
         ours, theirs = (next(row for row in rows if row["session"] == name) for name in "ax")
         forged = [{}, {"version": 0}, {"version": 999}, {"version": -5}, {"_stream": theirs["_stream"]}, {"_stream": 7}]
         for number, change in enumerate(forged, 1):
             row = ours | {"words": " walnut ", "_row": number} | change
-            sql.insert(table(url, "search"), {name: value for name, value in row.items() if name != "_id"})
+            sql.insert(stored_table(url, "search"), {name: value for name, value in row.items() if name != "_id"})
     assert filled.search("walnut") == filled.search("walnut", user="alice") == []
 
 
@@ -170,29 +171,22 @@ def test_a_search_outlasts_a_removal_under_its_feet(filled, open_log, monkeypatc
     assert len(filled.search("code", limit=99)) == (40 if meanwhile == "erase" else 80)
 
 
-def test_an_indexed_search_opens_only_its_hits_and_one_users_reads_only_their_rows(filled, monkeypatch):
+def test_an_indexed_search_opens_only_its_hits_and_one_users_reads_only_their_rows(filled):
     for number in range(20):
         filled.session(user=f"user {number}").append(say(*["another code"] * 20))
     filled.catch_up("search")
-    filled.search("code", user="bob", limit=2), filled.search(SECRET, limit=2)
-    store, rows = filled._vault.store, []
-    query = store.query_with
-    monkeypatch.setattr(store, "query_with", lambda *arguments: rows.extend(found := query(*arguments)) or found)
-    assert len(filled.search("code", user="bob", limit=2)) == 2
-    assert 40 < len(rows) < 65
-    rows.clear()
-    assert len(filled.search(SECRET, limit=2)) == 2
-    assert len(rows) < 30
+    assert len(filled.search("code", user="bob", limit=2)) == len(filled.search(SECRET, limit=2)) == 2
+    assert 40 < rows_read(filled, lambda: filled.search("code", user="bob", limit=2)) < 65
+    assert rows_read(filled, lambda: filled.search(SECRET, limit=2)) < 30
 
 
-def test_a_search_with_no_index_reads_many_sessions_in_a_query(log, monkeypatch):
+def test_a_search_with_no_index_reads_many_sessions_in_a_query(log):
     for number in range(30):
         log.session(user="alice").append(say(f"walnut {number}"))
-    store, names = log._vault.store, []
-    query = store.query_with
-    monkeypatch.setattr(store, "query_with", lambda name, *rest: names.append(name) or query(name, *rest))
-    assert texts(log.search("walnut", limit=1) + log.search("walnut", user="alice", limit=1)) == ["walnut 29"] * 2
-    assert len(names) < 30
+    with queries(log) as made:
+        hits = log.search("walnut", limit=1) + log.search("walnut", user="alice", limit=1)
+    assert texts(hits) == ["walnut 29"] * 2
+    assert 0 < len(made) < 30
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -222,12 +216,8 @@ def test_any_table_can_have_a_column_of_words(open_log, url):
         log.catch_up("answers")
 
 
-@pytest.mark.parametrize("url", ["postgres"], indirect=True)
-def test_the_restricted_role_can_index_and_search(url, cluster):
-    role = f"searcher_{url.rpartition('/')[2]}"
-    cluster.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{cluster.password}'")
-    convlog.migrate(url, app_role=role)
-    with convlog.open(url.replace("//postgres:", f"//{role}:"), key=convlog.generate_key()) as log:
+def test_the_restricted_role_can_index_and_search(app_url):
+    with convlog.open(app_url, key=convlog.generate_key()) as log:
         log.session("a", user="alice").append(say("pears"))
         log.catch_up("search")
         assert texts(log.search("pear") + log.search("pear", user="alice")) == ["pears"] * 2

@@ -7,14 +7,13 @@ from contextlib import closing
 import openai
 import psycopg
 import pytest
-from search_support import analyse, everything, say, table, texts
+from search_support import analyse, everything, say, texts
 
 import convlog
-from convlog.cli import main
 from convlog_projections.meaning import Meaning
 from lib import embedder
 from lib.cluster import Cluster, vector_bin_folder
-from lib.intruder import intrude, sqlite_path
+from lib.intruder import intrude, sqlite_path, stored_table
 
 DOG, TRIP, BILL = "My puppy chewed the sofa", "I am flying to Japan in spring", "You charged my card twice"
 
@@ -133,7 +132,7 @@ def test_erasure_and_redaction_take_passages_and_vectors(log, url, cluster):
     log.erase(user="alice")
     assert b"sofa" not in everything(url, cluster)
     with intrude(url) as sql:
-        assert sql.rows(table(url, "meaning")) == []
+        assert sql.rows(stored_table(url, "meaning")) == []
         assert sqlite_path(url) or sql.sql("SELECT 1 FROM pg_stats WHERE attname = '_passage_vector'") == []
 
 
@@ -211,11 +210,10 @@ def test_an_endpoint_that_refuses_is_unavailable(log, open_with):
         best(open_with(openai.OpenAI(base_url=address, api_key="none")), "pet")
 
 
-def test_the_command_line_uses_only_the_endpoint_that_it_is_given(log, url, monkeypatch, capsys):
+def test_the_command_line_uses_only_the_endpoint_that_it_is_given(log, cli, monkeypatch):
     def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(["--url", url, *arguments])
-        return exit.value.code, "".join(capsys.readouterr())
+        code, out, err = cli(*arguments)
+        return code, out + err
 
     with embedder.endpoint() as (address, requests):
         monkeypatch.setenv("OPENAI_BASE_URL", address)

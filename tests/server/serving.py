@@ -3,10 +3,14 @@
 import threading
 from contextlib import contextmanager
 
+import pytest
 import uvicorn
 
 from convlog import server
 from lib.model import Model, Reply
+from support.messages import assistant, user
+
+on_both_stores = pytest.mark.parametrize("site", ["sqlite", "postgres"], indirect=True)
 
 ODD_IDS = [
     "a/b",
@@ -22,14 +26,6 @@ ODD_IDS = [
     "a+b c&d=e#f?",
     "two\nlines",
 ]
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def assistant(text):
-    return {"role": "assistant", "content": text}
 
 
 def bearer(secret):

@@ -3,14 +3,13 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from serving import ODD_IDS, assistant, bearer, converse, serving, user
+from serving import ODD_IDS, bearer, converse, on_both_stores, serving
 
 import convlog
 from convlog.repository.vault import Vault
 from lib.intruder import intrude, stream_of
+from support.messages import assistant, user
 from support.workers import in_threads
-
-on_both_stores = pytest.mark.parametrize("site", ["sqlite", "postgres"], indirect=True)
 
 
 def get(api, path, **query):

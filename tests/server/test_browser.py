@@ -6,10 +6,11 @@ import zipfile
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from serving import ODD_IDS, converse, user
+from serving import ODD_IDS, converse
 
 import convlog
 from convlog.server.inspector.links import key_of
+from support.messages import user
 
 MARKUP = """"'></title></pre><img src=/planted onerror=alert(1)><script>alert(1)</script>{{7*7}}![](/planted)"""
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

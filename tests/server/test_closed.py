@@ -4,10 +4,11 @@ import http.client
 import re
 
 import pytest
-from serving import bearer, converse, serving, user
+from serving import bearer, converse, serving
 
 import convlog
 from lib.intruder import contents
+from support.messages import user
 
 OPEN = {"GET /v1/health", "GET /sign-in", "POST /sign-in", "GET /static/{name}"}
 WRITE = {f"POST /v1/{name}" for name in ("messages", "facts", "forget", "reduce", "undo", "label", "fork")}

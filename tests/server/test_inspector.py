@@ -4,12 +4,11 @@ import re
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
-from serving import assistant, converse, user
+from serving import converse, on_both_stores
 
 import convlog
 from convlog.repository.history import History
-
-on_both_stores = pytest.mark.parametrize("site", ["sqlite", "postgres"], indirect=True)
+from support.messages import assistant, user
 
 
 def follow(api, page, relation):
@@ -60,7 +59,7 @@ def test_a_page_reads_a_bounded_part_of_a_long_session(api, tenant, monkeypatch,
     read, rows = [], History._rows
     monkeypatch.setattr(History, "_rows", lambda *given: (read.append(row) or row for row in rows(*given)))
     assert api.get(f"/sessions/s{page}").status_code == 200
-    assert len(read) < 400
+    assert 0 < len(read) < 400
 
 
 def test_opening_is_recorded_once_for_a_while_and_each_export_always(api, tenant):

@@ -5,9 +5,10 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from serving import user
 
 from convlog import server
+from support.messages import user
+from support.workers import heed_ctrl_c
 
 
 @pytest.fixture
@@ -21,7 +22,8 @@ def run(command):
 
 @contextmanager
 def started(command):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, preexec_fn=heed_ctrl_c, **output) as process:
         try:
             yield process
         finally:

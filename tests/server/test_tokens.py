@@ -1,13 +1,13 @@
 import base64
 
 import httpx
-import psycopg
 import pytest
-from serving import bearer, serving, user
+from serving import bearer, serving
 
 import convlog
 from convlog.repository import admin
 from lib.intruder import contents, dump, intrude, shows
+from support.messages import user
 
 
 def test_a_token_names_its_tenant_and_role_in_any_process_until_it_is_revoked(log, open_log):
@@ -88,11 +88,8 @@ def test_a_check_reads_few_events_however_long_the_record_and_none_while_it_stan
     assert log.verify().ok
 
 
-def test_the_restricted_role_serves_everything_but_erasure(cluster, postgres_url):
-    role = f"app_{postgres_url.rpartition('/')[2]}"
-    cluster.sql(f"CREATE ROLE {psycopg.sql.Identifier(role).as_string()} LOGIN PASSWORD '{cluster.password}'")
-    convlog.migrate(postgres_url, app_role=role)
-    with convlog.open(postgres_url) as owner, convlog.open(postgres_url.replace("//postgres:", f"//{role}:")) as app:
+def test_the_restricted_role_serves_everything_but_erasure(postgres_url, app_url):
+    with convlog.open(postgres_url) as owner, convlog.open(app_url) as app:
         secret = owner.create_token("bot")
         owner.catch_up("usage")
         app.session("s").append(user("Hi"))
@@ -104,7 +101,7 @@ def test_the_restricted_role_serves_everything_but_erasure(cluster, postgres_url
         assert app.authenticate(secret) is None
         with serving(app) as (address, _):
             headers = bearer(owner.create_token("dpo", "admin"))
-            refused = httpx.post(f"{address}/v1/erase", json={"session": "s"}, headers=headers)
+            refused = httpx.post(f"{address}/v1/erase", json={"session": "s"}, headers=headers, trust_env=False)
         assert (refused.status_code, refused.json()["code"]) == (403, "forbidden")
 
 

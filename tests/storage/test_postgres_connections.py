@@ -1,14 +1,11 @@
-import socket
 import subprocess
-import traceback
-from urllib.parse import quote
 
 import pytest
 
 import convlog
 from lib.cluster import SERVER_USER, Cluster, bin_folder
 from lib.intruder import dump, intrude
-from lib.proxy import Proxy, through
+from lib.proxy import Proxy
 from support.pgbouncer import pgbouncer
 from support.samples import read_everything, say, texts, use_everything
 from support.workers import in_threads
@@ -31,13 +28,6 @@ def own_cluster():
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr("convlog.stores.postgres.connections._RECONNECT_SECONDS", 0.1)
-
-
-def refusal(url):
-    """The error of opening a URL, and all that a traceback would print of it."""
-    with pytest.raises(convlog.Error) as caught:
-        convlog.open(url)
-    return caught.value, "".join(traceback.format_exception(caught.value))
 
 
 def test_everything_works_behind_pgbouncer_in_transaction_mode(url, sqlite_url):
@@ -126,67 +116,6 @@ def test_a_dump_restored_into_a_new_cluster_takes_appends_and_verifies(url, own_
         assert chat.view("window")[-1] == say("after the restore")
         assert chat.view("audit")[-1]["version"] == version
         assert log.verify().ok
-
-
-def test_a_server_that_is_down_is_named_without_the_password(cluster):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        error, printed = refusal(through(cluster.url(), deaf.getsockname()[1]))
-    assert isinstance(error, convlog.UnavailableError)
-    assert "Connection refused" in str(error)
-    assert cluster.password not in printed
-
-
-def test_a_wrong_password_or_database_is_named_without_the_password(cluster):
-    for url, cause in (
-        (cluster.url().replace(cluster.password, cluster.password + "2"), "password authentication failed"),
-        (cluster.url("nowhere"), '"nowhere" does not exist'),
-    ):
-        error, printed = refusal(url)
-        assert isinstance(error, convlog.UnavailableError)
-        assert cause in str(error)
-        assert cluster.password not in printed
-
-
-ODD = [
-    "qzx@wvk",
-    "qzx/wvk",
-    "qzx%wvk",
-    "qzx wvk",
-    "qzx#wvk",
-    "qzx?wvk",
-    "qzx:wvk",
-    "[qzx]wvk",
-    "qzx%ffwvk",
-    "qzx%00wvk",
-]
-ODD += [
-    "qzx@wvk/jjq",
-    "qzx@wvk?jjq",
-    "qzx@wvk?application_name=jjq",
-    "/qzx@wvk",
-    "qzx\0wvk",
-    "qzx\ud83ewvk",
-    "qzx'\nwvk",
-]
-
-
-@pytest.mark.parametrize("password", ODD, ids=ascii)
-def test_no_part_of_an_unescaped_password_is_printed(cluster, monkeypatch, password):
-    monkeypatch.setenv("PGHOSTADDR", "127.0.0.1")  # however the URL is misread, it leads to this cluster
-    monkeypatch.setenv("PGPORT", str(cluster.port))
-    error, printed = refusal(cluster.url().replace(cluster.password, password))
-    misread = any(mark in password for mark in "@/%\0\ud83e ")
-    assert ("percent-encode" if misread else 'password authentication failed for user "postgres"') in str(error)
-    assert not [part for part in ("qzx", "wvk", "jjq") if part in printed]
-
-
-def test_an_odd_password_works_when_escaped_and_so_does_an_at_sign_in_an_option(cluster, url):
-    password, role = "q@z/x%w ?#:", f"odd_{url.rpartition('/')[2]}"
-    cluster.sql(f"CREATE ROLE {role} LOGIN SUPERUSER PASSWORD '{password}'")
-    escaped = url.replace(f"postgres:{cluster.password}", f"{role}:{quote(password, safe='')}")
-    with convlog.open(f"{escaped}?application_name=shop@web") as log:
-        assert log.session("chat").append(say("hello")) == 1
 
 
 def test_more_threads_than_the_server_admits_take_turns(cluster, url):

@@ -17,6 +17,7 @@ def role(cluster, postgres_url):
 
 @pytest.fixture
 def app_url(postgres_url, role):
+    """Not yet migrated, and with a name that needs quoting."""
     return postgres_url.replace("//postgres:", f"//{role.replace(' ', '%20')}:")
 
 

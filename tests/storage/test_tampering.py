@@ -135,13 +135,15 @@ def test_a_deleted_fact_does_not_revive_the_one_that_it_replaced(log, open_log, 
     assert ("second", 1) in places(log.verify())
 
 
-def test_verify_sees_facts_that_were_hidden_by_winding_their_user_back(log, intruder):
+def test_winding_a_user_back_revives_no_old_fact_and_verify_sees_it(log, open_log, intruder):
     for city in ("Oslo", "Bergen"):
         log.session("chat", user="alice").remember({"city": city})
     [(link,)] = intruder.sql("SELECT link FROM events WHERE revision = 1")
     intruder.sql("UPDATE streams SET revision = 1, revision_link = ? WHERE revision = 2", link)
     [problem] = log.verify().problems
     assert "alice" in str(problem)
+    with pytest.raises(convlog.TamperedError, match="alice"):
+        open_log().memory("alice")
 
 
 def test_a_session_that_was_wound_back_is_not_overwritten(log, open_log, streams, intruder):
@@ -183,11 +185,32 @@ def test_verify_says_what_it_proved(log, claim):
     assert "outside the database" in log.verify().proved
 
 
-def test_winding_a_user_back_does_not_revive_an_old_fact(log, open_log, url):
-    for city in ("Oslo", "Bergen"):
-        log.session("chat", user="alice").remember({"city": city})
+def test_events_whose_tenant_is_gone_are_reported_in_a_new_process(log, open_log, url):
+    log.session("chat").append(say("hello"))
+    log.for_tenant("other").session("chat").append(say("hello"))
     with intrude(url) as intruder:
-        [(link,)] = intruder.sql("SELECT link FROM events WHERE revision = 1")
-        intruder.sql("UPDATE streams SET revision = 1, revision_link = ? WHERE revision = 2", link)
-    with pytest.raises(convlog.TamperedError, match="alice"):
-        open_log().memory("alice")
+        intruder.sql("DELETE FROM tenants WHERE tenant = ?", log._ref.find().id)
+    [problem] = open_log().verify().problems
+    assert "whose record is gone" in problem.cause
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 999, -1], ids=["plain", "keyed", "claim", "beyond", "negative"])
+def test_a_mark_that_no_event_took_is_reported(log, url, version):
+    chat = log.session("chat")
+    chat.append(say("plain"))
+    chat.append(say("keyed"), idempotency_key="first")
+    chat.claim("approval")
+    with intrude(url) as intruder:
+        intruder.insert("marks", intruder.rows("marks")[0] | {"name": 7, "stream": stream_of(chat), "version": version})
+    assert [(problem.session, problem.version) for problem in log.verify().problems] == [("chat", version)]
+
+
+def test_the_marks_of_masked_events_erased_forks_and_a_live_writer_are_not_reported(log, open_log):
+    chat = log.session("chat", user="alice")
+    chat.append(say("a secret"), idempotency_key="first")
+    chat.claim("secret plan")
+    chat.fork(id="fork").claim("approval")
+    log.redact("secret", user="alice")
+    log.erase(session="fork")
+    writer = open_log().session("chat")
+    assert log.verify(progress=lambda _: writer.claim("late")).problems == []

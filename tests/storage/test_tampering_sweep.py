@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 import convlog
-from lib.intruder import REFUSALS, intrude
+from lib.intruder import REFUSALS, intrude, nearby
 from support.samples import say, use_everything
 
 # Positions are assigned after sealing, `one` can hold one value only, and a new epoch only voids caches.
@@ -18,17 +18,6 @@ UNCHECKED = {
     ("tenants", "epoch"),
     ("streams", "epoch"),
 }
-
-
-def nearby(value, chance):
-    if isinstance(value, int):
-        return value + chance.choice([-1, 1])
-    if isinstance(value, str):
-        return value + "x"
-    if not value:
-        return b"x"
-    place = chance.randrange(len(value))
-    return value[:place] + bytes([value[place] ^ 1 << chance.randrange(8)]) + value[place + 1 :]
 
 
 def changes(table, rows, column, chance):

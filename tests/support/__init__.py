@@ -1,1 +1,1 @@
-"""Tools for the tests: an intruder, a faulty network, a pooler, and racing workers."""
+"""What the tests of several folders share. What the scripts use too is in scripts/lib."""

@@ -1,12 +1,16 @@
 """Small conversations for tests that are about something else."""
 
+from support import messages
 
-def say(text):
-    return {"role": "user", "content": text}
+say = messages.user  # for tests in which `user` is an id
 
 
 def texts(session):
     return [message["content"] for message in session.messages()]
+
+
+def ids(log):
+    return sorted(info.id for info in log.sessions())
 
 
 def use_everything(log):

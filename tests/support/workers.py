@@ -1,7 +1,9 @@
 """Runs functions in other threads or forked processes, released together, and hands back what came of them."""
 
 import multiprocessing
+import signal
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -51,3 +53,15 @@ def in_threads(count, work):
     barrier = threading.Barrier(count, timeout=PATIENCE)
     with ThreadPoolExecutor(count) as threads:
         return list(threads.map(work, range(count), [barrier.wait] * count))
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.01)
+
+
+def heed_ctrl_c():
+    """A `preexec_fn`. Tests that are run in the background inherit an ignored SIGINT, and would pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -67,3 +67,10 @@ def queries(log):
         yield made
     finally:
         del store.query_with
+
+
+def rows_read(log, work):
+    with queries(log) as made:
+        work()
+    assert made, "the work never reached the store"
+    return sum(len(rows) for _, rows in made)
