@@ -31,7 +31,8 @@ def fill(log):
         for name in ("chat", "fork"):
             session = log.session(name)
             client = session.record(model.client())
-            client.chat.completions.create(model="m", messages=[*session.window(last=4), say("And then?")])
+            reply = client.chat.completions.create(model="m", messages=[*session.window(last=4), say("And then?")])
+        session.append(reply.choices[0].message, meta={"copy": True})
     log.session("gone", user="alice").remember({"plan": "paid"})
     log.session("gone too", user="carol").append(say("Forget me."))
     chat.claim("card 4111 1111")

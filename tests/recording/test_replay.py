@@ -7,21 +7,14 @@ import pytest
 from dialogue import ask, assistant, start, system, texts, user
 
 import convlog
-from convlog.cli import main
 from lib.model import Raw, Reply
 
 
 @pytest.fixture
-def cli(url, model, monkeypatch, capsys):
-    for name, value in (model.environment | {"CONVLOG_URL": url}).items():
+def cli(cli, model, monkeypatch):
+    for name, value in model.environment.items():
         monkeypatch.setenv(name, value)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main([str(argument) for argument in arguments])
-        return exit.value.code, *capsys.readouterr()
-
-    return run
+    return cli
 
 
 def test_playback_gives_repeated_requests_their_own_answers_in_order(chat, client, model):
