@@ -18,8 +18,9 @@ def find(lines: Sequence[Line], reply: range, given: Sequence[Line]) -> Pairs:
 
     An echo is some of the reply's items, perhaps after the messages that lead up to it. The longest lead wins.
     """
-    gists = {bytes(line.event.raw): line.gist for line in (*given, *lines)}
-    order = overlap.regrouped([bytes(line.event.raw) for line in given], gists.__getitem__, lines[::-1])
+    raws = [bytes(line.event.raw) for line in given]
+    gists = {raw: line.gist for raw, line in zip(raws, given, strict=True)}
+    order = overlap.regrouped(raws, gists.__getitem__, lines[::-1])
     given = [given[index] for index in order]
     majors = [0, *accumulate(not line.gist.minor for line in given)]
     room = sum(not line.gist.minor for line in lines[: reply.start])

@@ -83,12 +83,8 @@ def near(count: int) -> int:
 
 def regrouped(items: Sequence[bytes], read: Callable[[bytes], Gist], lines: Sequence[Line]) -> Sequence[int]:
     """The items' indexes, with calls that one reply made side by side again if the caller put results between them."""
-
-    def key(raw: bytes) -> tuple[Gist, list[str]]:
-        return read(raw), [call.id for call in dialects.read(msgspec.json.decode(raw)).calls]
-
     siblings = [
-        (key(bytes(older.event.raw)), key(bytes(newer.event.raw)))
+        (_call_key(older.gist, older.event.reading), _call_key(newer.gist, newer.event.reading))
         for newer, older in pairwise(line for line in lines if not line.gist.minor)
         if older.gist.is_call and newer.gist.is_call and older.event.call and older.event.call == newer.event.call
     ]
@@ -100,7 +96,7 @@ def regrouped(items: Sequence[bytes], read: Callable[[bytes], Gist], lines: Sequ
     for index in range(start, len(items)):
         order.append(index)
         if (found := read(items[index])).is_call:
-            previous, call = call, key(items[index])
+            previous, call = call, _call_key(found, dialects.read(msgspec.json.decode(items[index])))
             if (previous, call) in siblings:
                 order[behind:] = sorted(order[behind:], key=lambda each: read(items[each]).role == "tool")
             else:
@@ -131,6 +127,10 @@ def addition(sent: Sent, newest: Callable[[int], Sequence[Line]], rules: Rules) 
         if fit.place > end.place or (not sure and fit.gapless and fit.matched > end.matched):
             return _branch(sent, far, fit, cut, rules.edits)
     return Addition(_after(sent, end.place, lines, 0))
+
+
+def _call_key(found: Gist, reading: dialects.Reading) -> tuple[Gist, list[str]]:
+    return found, [call.id for call in reading.calls]
 
 
 def _as_window(lines: Sequence[Line]) -> list[Gist]:

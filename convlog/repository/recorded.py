@@ -49,8 +49,8 @@ def answer(ref: SessionRef, draft: ModelAnswered, response: Cut) -> int:
 
 def _added(head: Head, held: Known, items: Sequence[bytes], rules: overlap.Rules, actor: str | None) -> list[Event]:
     """The events that bring the transcript up to a request's messages."""
-    state, order = head.state, overlap.regrouped(items, held.gist, held.newest(overlap.near(len(items))))
-    items = items if isinstance(order, range) else [items[index] for index in order]
+    state, lines = head.state, held.newest(overlap.near(len(items)))
+    items = [items[index] for index in overlap.regrouped(items, held.gist, lines)]
     sent = overlap.Sent(items, held.gist, rules.context, summarised=0 < state.last <= state.through)
     new, keep = overlap.addition(sent, held.newest, rules)
     drafts = commands.draft_messages([msgspec.json.decode(items[index]) for index in new], None, None) if new else []
