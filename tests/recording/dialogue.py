@@ -1,18 +1,7 @@
 from msgspec.structs import replace
 
 import convlog
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def assistant(text):
-    return {"role": "assistant", "content": text}
-
-
-def system(text):
-    return {"role": "system", "content": text}
+from support.messages import user
 
 
 def calling(*ids):

@@ -3,10 +3,11 @@ from contextlib import suppress
 
 import openai
 import pytest
-from dialogue import ask, start, stored, user
+from dialogue import ask, start, stored
 
 from convlog.domain import bodies
 from lib.model import Raw
+from support.messages import user
 
 KEY = "sk-0123456789"
 REFUSAL = {"error": {"message": f"{KEY} is over its quota"}}

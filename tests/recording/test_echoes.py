@@ -1,10 +1,11 @@
 """What becomes of an append that repeats, or only resembles, the turn that a recorded call has written."""
 
 import pytest
-from dialogue import ask, assistant, calling, result, system, texts, user
+from dialogue import ask, calling, result, texts
 
 import convlog
 from lib.model import Raw, Reply
+from support.messages import assistant, system, user
 
 
 def thought(id):

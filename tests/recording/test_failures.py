@@ -7,10 +7,11 @@ import threading
 
 import openai
 import pytest
-from dialogue import ask, assistant, calling, kinds, result, start, stored, texts, user, word
+from dialogue import ask, calling, kinds, result, start, stored, texts, word
 
 import convlog
 from lib.model import Raw, Reply
+from support.messages import assistant, user
 
 both_apis = pytest.mark.parametrize("api", ["chat", "responses"])
 SSE = {"content-type": "text/event-stream"}

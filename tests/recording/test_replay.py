@@ -4,10 +4,11 @@ import json
 
 import openai
 import pytest
-from dialogue import ask, assistant, start, system, texts, user
+from dialogue import ask, start, texts
 
 import convlog
 from lib.model import Raw, Reply
+from support.messages import assistant, system, user
 
 
 @pytest.fixture

@@ -3,10 +3,11 @@
 import asyncio
 
 import pytest
-from dialogue import ask, assistant, kinds, texts, user
+from dialogue import ask, kinds, texts
 
 import convlog
 from lib.model import Raw
+from support.messages import assistant, user
 
 
 def test_a_request_built_before_another_turn_landed_leaves_that_turn(chat, client, model):

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from dialogue import ask, assistant, start, stored, system, texts, user
+from dialogue import ask, start, stored, texts
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +16,7 @@ from convlog.recording.requests import Request
 from convlog.repository import known
 from convlog.repository.history import History
 from lib.model import Raw, Reply
+from support.messages import assistant, system, user
 
 TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks things up. " * 20}}]
 CARD = "4111 1111 1111 1111"

@@ -4,11 +4,12 @@ import json
 import random
 
 import pytest
-from dialogue import ask, assistant, calling, kinds, result, system, texts, user
+from dialogue import ask, calling, kinds, result, texts
 
 import convlog
 from convlog.domain.window import SUMMARY_HEADING
 from lib.model import Raw, Reply
+from support.messages import assistant, system, user
 
 RESENDS = {
     "everything": lambda held, chat: held,
