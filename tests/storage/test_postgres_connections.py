@@ -8,7 +8,7 @@ from lib.intruder import dump, intrude
 from lib.proxy import Proxy
 from support.pgbouncer import pgbouncer
 from support.samples import read_everything, say, texts, use_everything
-from support.workers import in_threads
+from support.workers import in_threads, until
 
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'convlog'"
 
@@ -46,16 +46,23 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(url, sqlite_url):
         assert log.session("shared").version == 40
 
 
+def all_idle(log):
+    """The pool's size counts the connections that it is still making in the background."""
+    pool = log._vault.store._connections._pool
+    stats = pool.get_stats()
+    return stats["pool_size"] == stats["pool_available"] + len(pool._at_hand)
+
+
 def test_dropped_idle_connections_are_replaced_without_a_word(log, url, caplog):
     chat = log.session("chat")
     in_threads(4, lambda _, together: (together(), chat.append(say("before"))))
     for call in (lambda: chat.append(say("after")), chat.window, lambda: chat.assign("alice")):
+        until(lambda: all_idle(log))
         with intrude(url) as admin:
             assert admin.sql(f"SELECT pg_terminate_backend(pid) {OTHERS}")
         assert call()
     assert texts(chat) == ["before"] * 4 + ["after"]
-    # One that the pool was still making in the background was not idle.
-    assert [message for message in caplog.messages if not message.startswith("error connecting")] == []
+    assert caplog.messages == []
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
