@@ -19,6 +19,15 @@ class Tenant:
         self.database, self.name, self.id, self.key = database, name, id, key
         self.store, self.cache = database.store, database.cache
 
+    @property
+    def secrets(self) -> tuple[Key, ...]:
+        """The tenant's secrets, newest first. Only the first may protect anything new."""
+        return (self.key,)
+
+    def renew(self) -> None:
+        """Read the store's keys again."""
+        self.database.check(self.name)
+
     def new_stream(
         self, type: str, name: str, parent: Stream | None = None, base: int = -1, id: int | None = None
     ) -> tuple[Stream, NewStream]:
