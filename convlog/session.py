@@ -262,7 +262,7 @@ class Session(Past, SessionRecorder):
     def rerun(
         self, version: int, client: object, *, model: str, id: str | None = None, actor: str | None = None
     ) -> Call:
-        """Send the request of `call(version)` to another model, in a new sandbox fork. No tool is run.
+        """Send the request of `call(version)` to another model, in a new trial fork. No tool is run.
 
         `client` is a sync client of the SDK for the call's API. Returns the new call, whose `session` is the
         fork and whose `error` says if the model failed.
@@ -270,7 +270,7 @@ class Session(Past, SessionRecorder):
         clients.module_for(client)  # refuses a client that cannot be recorded
         call = self.call(version)
         again = rerun.request(call, client, values.name(model, "model"))
-        fork = self.fork(call.version - 1, id=id, sandbox=True, actor=actor)
+        fork = Session(rerun.trial(self._ref, call, session_id(id), actor), self._plugins)
         rerun.send(call, again, client, fork._target(), actor)
         return fork.call()
 

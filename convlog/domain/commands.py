@@ -135,6 +135,7 @@ class Parent(NamedTuple):
     user: str | None = None
     sandbox: bool = False
     revision: int = 0  # that of the user's facts at the fork point, if the fork is a sandbox
+    trial: bool = False
 
 
 class Fork(Command[Forked], frozen=True):

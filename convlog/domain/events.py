@@ -58,6 +58,7 @@ class Started(Event, kw_only=True):
     id: str
     user: str | None = None
     source_micros: int | None = None  # when it began, if it was imported
+    trial: bool = False  # it lists a tenant's experiments, and is nobody's conversation
 
 
 class Forked(Event, kw_only=True):
@@ -70,6 +71,7 @@ class Forked(Event, kw_only=True):
     user: str | None = None
     sandbox: int | None = None  # in a sandbox, the revision of the user's facts that it sees
     source_micros: int | None = None
+    trial: bool = False  # a sandbox of a rerun or an experiment: it holds the user's words, but is not their activity
 
 
 class MessageAppended(Event, kw_only=True):
@@ -257,6 +259,7 @@ class Recorded(Event, kw_only=True):
     binary: bool = False  # the body is not UTF-8, and its one text is base64
     model: str = ""
     purpose: str | None = None
+    trial: bool = False  # the call was made in a trial, so its spend is no user's
 
 
 class ModelCalled(Recorded, kw_only=True):

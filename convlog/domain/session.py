@@ -57,7 +57,8 @@ def decide(state: State, command: Command[Event]) -> Sequence[Event]:
             return [replace(draft, tool=started.tool, call_id=started.call_id)]
         case commands.Fork(drafts=[draft], found=parent):
             starts_sandbox = state.sandbox is None and (command.sandbox or parent.sandbox)
-            return [replace(draft, user=parent.user, sandbox=parent.revision if starts_sandbox else state.sandbox)]
+            sandbox = parent.revision if starts_sandbox else state.sandbox
+            return [replace(draft, user=parent.user, sandbox=sandbox, trial=draft.trial or state.trial or parent.trial)]
         case commands.Assign(drafts=[draft]) if state.user is not None:
             if state.user != draft.user:
                 raise ConflictError(f"session {state.id!r} already belongs to another user")

@@ -60,6 +60,7 @@ class State(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     recorded_instructions: int = 0  # the last instruction that a call wrote, unless a later call superseded it
     superseded: int = 0  # a window leaves out the instructions up to this version
     masked: runs.Runs = ()  # ranges that hold every redacted message and request, and perhaps other events
+    trial: bool = False  # it belongs to a rerun or an experiment, and is not its user's activity
 
     @property
     def shares_facts(self) -> bool:
@@ -107,9 +108,9 @@ def evolve(state: State, event: Event) -> State:
             return replace(state, title=title, archived=state.archived if event.archived is None else event.archived)
         case Forked():
             state = replace(state, id=event.id, parent=event.parent, sandbox=event.sandbox, title=None, archived=False)
-            return _with_user(state, event.user)
+            return _with_user(replace(state, trial=event.trial), event.user)
         case Started():
-            return _with_user(replace(state, id=event.id), event.user)
+            return _with_user(replace(state, id=event.id, trial=event.trial), event.user)
         case Assigned():
             return _with_user(state, event.user)
     return state

@@ -50,7 +50,9 @@ class Branch:
         stream, new = tenant.new_stream(SESSION, name, past.stream, state.version, marker(tenant, name))
         fork = Branch(replace(past, history=History(tenant, stream)), self._batches, new)
         parent = past.stream.name
-        fork.add([Forked(id=name, parent=parent, user=state.user, sandbox=state.sandbox, source_micros=source_micros)])
+        forked = Forked(id=name, parent=parent, user=state.user, sandbox=state.sandbox, trial=state.trial)
+        forked.source_micros = source_micros
+        fork.add([forked])
         return fork
 
     def rewind(self, to: int) -> None:

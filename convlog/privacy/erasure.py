@@ -12,7 +12,7 @@ from convlog.errors import ConflictError, TamperedError
 from convlog.privacy import queries, quotes, receipts, removal, reserved, targets, tokens
 from convlog.privacy.targets import Scope
 from convlog.progress import Counter
-from convlog.repository import admin, listing, users
+from convlog.repository import admin, listing, trials, users
 from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing import chain
@@ -190,8 +190,9 @@ class Eraser:
         return rows
 
     def _remove_keeping_users(self, rows: list[StreamRow], empty: Sequence[StreamRow] = ()) -> None:
+        tried = trials.among(self.tenant, rows)  # a trial never showed that its user was here
         self.remove(rows, empty)
-        self.keep_users(rows)
+        self.keep_users([row for row in rows if row.id not in tried])
 
     def keep_users(self, erased: list[StreamRow]) -> None:
         """An erased session no longer shows that its user was here lately, so retention needs an event that does."""

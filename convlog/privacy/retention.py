@@ -1,11 +1,12 @@
 """Erases what was deleted or has been inactive for too long, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from convlog.privacy import deletion, erasure, queries
+from convlog.privacy import deletion, erasure, queries, targets
 from convlog.privacy.erasure import Eraser
-from convlog.repository import admin
+from convlog.repository import admin, trials
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import DELETED
 from convlog.stores.records import StreamRow
@@ -13,36 +14,56 @@ from convlog.stores.records import StreamRow
 
 def expire(eraser: Eraser, cutoff: int) -> None:
     """With a cutoff of 0, only deleted sessions go."""
-    gone = _expire_sessions(eraser, cutoff)
+    gone, tried_on = _expire_sessions(eraser, cutoff)
     if cutoff:
-        _expire_users(eraser, cutoff, gone)
+        _expire_users(eraser, cutoff, gone, tried_on)
 
 
-def _expire_sessions(eraser: Eraser, cutoff: int) -> set[int]:
-    """A session stays while any fork of it does. Returns the inactive ones that went or, in a dry run, would."""
-    tenant, seen, gone = eraser.tenant, set[int](), set[int]()
+def _expire_sessions(eraser: Eraser, cutoff: int) -> tuple[set[int], set[int]]:
+    """A session stays while any fork of it does, but a trial keeps nothing and goes with the session that it forked.
+
+    Returns the trials and inactive sessions that went or, in a dry run, would, and the users of those trials.
+    """
+    tenant, seen, gone, tried_on = eraser.tenant, set[int](), set[int](), set[int]()
     for page in chain(_inactive_sessions(tenant, cutoff), tenant.store.directory.deleted(tenant.id, erasure.BATCH)):
         with eraser.scope.transaction():
             rows, held = eraser.scope.families(row for row in page if row.root not in seen), admin.holds(tenant)
             seen |= {row.root for row in rows if row.parent or row.type == DELETED}
-            active = _with_ancestors([row for row in rows if row.tip.updated >= cutoff and row.type != DELETED], rows)
+            tried = trials.among(tenant, rows)
+            fresh = [row for row in rows if row.tip.updated >= cutoff and row.type != DELETED]
+            active = _with_ancestors([row for row in fresh if row.id not in tried], rows)
+            active |= _with_ancestors(_trials_of(active, rows, tried, fresh), rows)
             kept = _with_ancestors([row for row in rows if row.id in held or row.owner in held], rows)
+            kept |= {row.id for row in _trials_of(held, rows, tried, rows)}
             inactive = [row for row in rows if row.id not in active]
             eraser.report.held += [tenant.open(row).handle for row in inactive if row.id in kept]
             due = [row for row in inactive if row.id not in kept]
-            recent = [row for row in due if row.tip.updated >= cutoff]  # these go only because they were deleted
-            for row in recent:
+            recent = [row for row in due if row.tip.updated >= cutoff and row.id not in tried]
+            for row in recent:  # these go only because they were deleted
                 deletion.confirm(tenant, row)
             eraser.remove(due)
             eraser.keep_users(recent)
-            gone |= {row.id for row in due if row.tip.updated < cutoff}
-    return gone
+            gone |= {row.id for row in due} - {row.id for row in recent}
+            tried_on |= {row.owner for row in due if row.id in tried}
+    return gone, tried_on
 
 
-def _expire_users(eraser: Eraser, cutoff: int, gone: set[int]) -> None:
-    """A user stays while they have a session, or a recent event of their own."""
+def _trials_of(
+    sessions: Iterable[int], family: list[StreamRow], tried: set[int], among: list[StreamRow]
+) -> list[StreamRow]:
+    """Those rows of `among` that are trials of these sessions, or forks of such trials."""
+    sessions, forks = set(sessions), [row for row in family if row.id in tried]
+    reached = {row.id for row in targets.with_descendants((row.id for row in forks if row.parent in sessions), forks)}
+    return [row for row in among if row.id in reached]
+
+
+def _expire_users(eraser: Eraser, cutoff: int, gone: set[int], tried_on: set[int]) -> None:
+    """A user stays while they have a session, or a recent event of their own.
+
+    In a dry run the trials are still stored, and make their users look active, so those users are looked at too.
+    """
     scope = eraser.scope
-    for ids in _inactive_users(eraser.tenant, cutoff):
+    for ids in chain(_inactive_users(eraser.tenant, cutoff), pages(tried_on, erasure.BATCH)):
         with scope.transaction():
             held = admin.holds(eraser.tenant)
             inactive = [row for row in scope.rows(ids) if row.tip.updated < cutoff and row.id not in held]

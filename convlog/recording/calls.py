@@ -11,6 +11,7 @@ from convlog.domain.dialects import Message
 from convlog.domain.events import Event, MessageAppended, ModelAnswered, ModelCalled, Recorded, Usage
 from convlog.errors import NotFoundError
 from convlog.recording import apis, bodies, wire
+from convlog.recording.apis.protocol import delivered_text
 from convlog.recording.reading import Reader
 from convlog.recording.requests import ModelRequest
 from convlog.repository import sessions
@@ -27,6 +28,7 @@ class Call:
         self.time: datetime = called.time
         self.api, self.model, self.purpose, self.retry = called.api, called.model, called.purpose, called.retry
         self.actor, self.meta = called.actor, called.meta
+        self.trial = called.trial  # a rerun or an experiment made it
         outcome = answered or ModelAnswered(call=called.version)
         self.answered: int | None = answered.version if answered else None  # None while it runs, or if its process died
         self.status: int | None = outcome.status or None
@@ -95,6 +97,11 @@ class Call:
     def replies(self) -> list[Message]:
         """The response's messages."""
         return apis.named(self.api).replies(self.response)
+
+    @property
+    def text(self) -> str:
+        """The text of the response's messages, whatever the provider."""
+        return delivered_text(self.replies)
 
     @cached_property
     def _parsed(self) -> ModelRequest:

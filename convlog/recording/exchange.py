@@ -98,7 +98,13 @@ class Exchange:
     def _rules(self, request: ModelRequest) -> writing.Rules:
         options = self.scope.options
         applies = self._adds_messages and not options.get("resent")
-        return writing.Rules(applies, options.get("context", ()), request.continued, options.get("edits", False))
+        return writing.Rules(
+            applies,
+            options.get("context", ()),
+            request.continued,
+            options.get("edits", False),
+            options.get("unchanged_since"),
+        )
 
     def _conclude(self, raised: BaseException | None, stopped: bool, latency: float) -> None:
         outcome = self.answer.outcome(None if raised is None else f"{type(raised).__name__}: {raised}", stopped)

@@ -2,10 +2,16 @@
 
 from typing import NamedTuple
 
+from convlog.domain import commands
+from convlog.domain.drafting import sign
+from convlog.domain.events import Forked
 from convlog.errors import Error, InvalidInputError
 from convlog.recording import apis, clients, wire
 from convlog.recording.calls import Call
 from convlog.recording.scopes import Recording, Target
+from convlog.repository import families
+from convlog.repository.handles import SessionRef
+from convlog.repository.moments import Moment
 
 
 class Rerun(NamedTuple):
@@ -29,6 +35,12 @@ def request(call: Call, client: object, model: str) -> Rerun:
             f"not {type(client).__name__}"
         )
     return Rerun(model, body)
+
+
+def trial(ref: SessionRef, call: Call, id: str, actor: str | None) -> SessionRef:
+    """Fork just before a call. The fork is filed under the session's user, so that their erasure reaches it."""
+    draft = sign(Forked(id=id, parent=ref.name, trial=True), actor, None)
+    return families.fork(ref, commands.Fork([draft], sandbox=True), Moment(call.version - 1))
 
 
 def send(call: Call, rerun: Rerun, client: object, fork: Target, actor: str | None) -> None:

@@ -32,6 +32,7 @@ class Rules(NamedTuple):
     context: Sequence[Injected]
     continued: bool  # the provider holds its history
     edits: bool
+    unchanged_since: int | None = None  # refuse the call if the session has an event after this version
 
 
 def last_sent(ref: SessionRef, purpose: str | None) -> Sequence[bytes]:
@@ -62,6 +63,7 @@ def call(ref: SessionRef, draft: ModelCalled, request: CutBody, rules: Rules) ->
                 added = rule.Addition({}, prefill=added.prefill if rules.applies else "")
             if rules.applies and _supersedes(sent, state, held):
                 called = replace(called, supersedes=state.recorded_instructions)
+        called = replace(called, trial=True) if state.trial else called
         new = drafting.draft_messages(list(added.new.values()), None, None) if added.new else []
         for message, index in zip(new, added.new, strict=True):
             message.supplied = sent[index].kind == REPLY
@@ -71,7 +73,7 @@ def call(ref: SessionRef, draft: ModelCalled, request: CutBody, rules: Rules) ->
             new = [*restored, *new]
         return _with_body(held, steps, new, change.state.version, called, body, layout), body
 
-    return _write(ref, plan, request), added
+    return _write(ref, plan, request, rules.unchanged_since), added
 
 
 def answer(ref: SessionRef, draft: ModelAnswered, response: CutBody, replaces: Sequence[Line] = ()) -> int:
@@ -85,7 +87,8 @@ def answer(ref: SessionRef, draft: ModelAnswered, response: CutBody, replaces: S
         replies = [] if late else [replace(source, raw=msgspec.Raw(raw)) for raw in response.items]
         says_something = replaces and not late and any(held.gist(raw).kind == REPLY for raw in response.items)
         steps = _retracting(change, replaces, draft.actor) if says_something and not moved_on else []
-        return _with_body(held, steps, replies, state.version, replace(draft, user=state.user), response), response
+        answered = replace(draft, user=None if state.trial else state.user, trial=state.trial)
+        return _with_body(held, steps, replies, state.version, answered, response), response
 
     return _write(ref, plan, response)
 
@@ -143,7 +146,9 @@ def _with_body(
     return [*retractions, *([commands.Append(messages)] if messages else []), commands.Add([event])]
 
 
-def _write(ref: SessionRef, plan: Callable[[Change, BodyIndex], _Plan], given: CutBody) -> int:
+def _write(
+    ref: SessionRef, plan: Callable[[Change, BodyIndex], _Plan], given: CutBody, unchanged_since: int | None = None
+) -> int:
     keys: list[Key] = []
 
     def step(change: Change) -> list[Command[Event]]:
@@ -153,7 +158,7 @@ def _write(ref: SessionRef, plan: Callable[[Change, BodyIndex], _Plan], given: C
             keys[:] = held.keys(stored.pieces)
             return steps
 
-    change = writes.write(ref, step)
+    change = writes.write(ref, step, unchanged_since=unchanged_since)
     with known(change.head) as held:
         held.landed(change.head, change.events, given, keys)
     return change.version

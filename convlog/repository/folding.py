@@ -153,5 +153,5 @@ def advance_saving(history: History, runner: FoldRunner, start: Point, events: I
 
 
 # What decisions rest on. No plug-in can have these names, so none can affect a write.
-SESSION_STATE = FoldRunner(".window", 1, State, evolve, State)
+SESSION_STATE = FoldRunner(".window", 2, State, evolve, State)
 USER_FACTS = FoldRunner(".memory", 1, dict, facts.evolve, facts.Profile, of_user=True)

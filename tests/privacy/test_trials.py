@@ -1,0 +1,71 @@
+"""A rerun goes with the customer whose words it holds, but is not their activity."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+import convlog
+
+
+@pytest.fixture
+def asked(chat, model):
+    chat.record(model.client()).chat.completions.create(model="small", messages=[{"role": "user", "content": "Oslo"}])
+    return chat
+
+
+def rerun(chat, model, id="trial"):
+    return chat.rerun(chat.call().version, model.client(), model="large", id=id)
+
+
+def expire_before(log, moment, monkeypatch, **options):
+    now = datetime.now(UTC)
+    with monkeypatch.context() as patch:
+        patch.setattr(log._database, "now", lambda _floor: int(now.timestamp() * 1e6))
+        return log.expire(now - moment, **options)
+
+
+def test_a_rerun_is_spend_under_no_user(log, asked, model):
+    assert (rerun(asked, model).trial, asked.call().trial) == (True, False)
+    spent = {row["model"]: row["user"] for row in log.session("trial").view("usage")}
+    assert spent == {"large": None} and asked.view("usage")[0]["user"] == "alice"
+
+
+def test_a_rerun_is_redacted_held_and_erased_with_its_user(log, asked, model):
+    rerun(asked, model)
+    log.redact("Oslo", user="alice")
+    assert log.session("trial").messages()[-1]["content"] == "You said: [redacted]"
+    log.hold(user="alice")
+    with pytest.raises(convlog.HeldError):
+        log.erase(session="trial")
+    log.release(user="alice")
+    assert sorted(log.erase(user="alice").sessions) == ["chat", "trial"]
+
+
+def test_a_rerun_keeps_neither_its_user_nor_itself_from_expiring(log, asked, model, monkeypatch):
+    cutoff = datetime.now(UTC)
+    rerun(asked, model)
+    log.session("trial").fork(id="further")
+    rerun(asked, model, "erased")
+    log.erase(session="erased")
+    for dry_run in (True, False):
+        report = expire_before(log, cutoff, monkeypatch, dry_run=dry_run)
+        assert (sorted(report.sessions), report.users) == (["chat", "further", "trial"], ["alice"])
+    assert log.verify().ok
+
+
+def test_a_rerun_stays_while_its_session_is_active_or_held(log, asked, model, monkeypatch):
+    cutoff = datetime.now(UTC)
+    rerun(asked, model)
+    log.hold(session="chat")
+    with pytest.raises(convlog.HeldError) as held:
+        expire_before(log, cutoff, monkeypatch)
+    assert (held.value.report.sessions, sorted(held.value.report.held)) == ([], ["chat", "trial"])
+    log.release(session="chat")
+    asked.append({"role": "user", "content": "I am back"})
+    assert expire_before(log, cutoff, monkeypatch).sessions == []
+
+
+def test_a_rerun_does_not_keep_a_deleted_session(log, asked, model):
+    rerun(asked, model)
+    deleted = asked.delete()
+    assert sorted(log.expire(deleted=True).sessions) == sorted([deleted, "trial"])
