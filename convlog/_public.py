@@ -46,7 +46,8 @@ from convlog.recording.recorder import CallRecorder
 from convlog.recording.scopes import Recording
 from convlog.repository.listing import SessionInfo
 from convlog.sealing.keys import generate_key
-from convlog.search.hits import Hit
+from convlog.search.excerpts import Excerpt
+from convlog.search.hits import Hit, Hits
 from convlog.search.words import Words, message_text
 from convlog.session import Session
 
@@ -70,12 +71,14 @@ __all__ = [
     "Error",
     "Event",
     "Evidence",
+    "Excerpt",
     "Export",
     "Fact",
     "Fold",
     "ForbiddenError",
     "HeldError",
     "Hit",
+    "Hits",
     "InvalidInputError",
     "KeyPair",
     "Log",

@@ -1,6 +1,6 @@
 """Turns hints into hits: each is read again from the log, and must be a message that still stands."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -10,11 +10,21 @@ from convlog.domain.events import MessageAppended
 from convlog.domain.transcript import Edits
 from convlog.repository import sessions, transcripts
 from convlog.repository.heads import Head
-from convlog.repository.history import History
+from convlog.repository.history import History, Range
+from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import DELETED, SESSION
+from convlog.search import reading
+from convlog.search.excerpts import Excerpt
+from convlog.search.filters import Filter
+from convlog.search.sources import Searched
 from convlog.stores.records import StreamRow
 from convlog.stores.tables import Hint
+
+_SIFTED_AT_ONCE = 500
+
+Show = Callable[[MessageAppended, Hint], Excerpt]
+Fits = Callable[[MessageAppended], bool]
 
 
 class Hit(Entry, frozen=True, kw_only=True):
@@ -22,6 +32,14 @@ class Hit(Entry, frozen=True, kw_only=True):
 
     user: str | None
     score: float  # higher is better; by meaning, it is the cosine similarity
+    title: str | None  # that session's
+    excerpt: Excerpt
+
+
+class Hits(list[Hit]):
+    """A search's hits, best first. `more` is true if `limit` left some out."""
+
+    more = False
 
 
 class SearchRequest(NamedTuple):
@@ -30,34 +48,62 @@ class SearchRequest(NamedTuple):
     limit: int
     exclude: str | None
     sandboxes: bool
+    filter: Filter
 
 
 class Judge:
-    def __init__(self, tenant: Tenant, request: SearchRequest) -> None:
-        self._tenant, self._request = tenant, request
+    """Decides from the log which of a search's hints are hits."""
+
+    def __init__(self, tenant: Tenant, searched: Searched, request: SearchRequest) -> None:
+        self._tenant, self._searched, self._request = tenant, searched, request
         self._excluded = None if request.exclude is None else sessions.current(tenant, request.exclude)
         self._heads: dict[int, Head | None] = {}
         self._forks: dict[int, list[StreamRow]] = {}
         self._edits: dict[int, Edits] = {}
         self._retracted: dict[int, list[range]] = {}
 
-    def best(self, ranked: Callable[[int], Sequence[Hint]], fits: Callable[[MessageAppended], bool]) -> list[Hit]:
-        """`ranked` gives the best so many hints. It is asked for more until enough of them hold."""
-        hits, seen, limit = list[Hit](), set[tuple[int, int]](), self._request.limit
-        count = min(4 * limit, 2**31)
-        while len(hits) < limit:
-            hints = ranked(count)
-            for hint in hints:
-                if (hint.stream, hint.version) not in seen and len(hits) < limit:
-                    seen.add((hint.stream, hint.version))
-                    if hit := self._hit(hint, fits):
-                        hits.append(hit)
-            if len(hints) < count:
-                break
-            count *= 8
+    def best(self, ranked: Callable[[int], Sequence[Hint]], fits: Fits, show: Show) -> Hits:
+        """`ranked` gives the best so many hints. It is asked for more until enough of them hold, or none is left."""
+        hits = Hits()
+        for hint in self._hints(ranked):
+            if found := self._standing(hint, fits):
+                if len(hits) == self._request.limit:
+                    hits.more = True
+                    break
+                event, head = found
+                entry, user, title = asdict(Entry.of(event)), head.state.user, head.state.title
+                hits.append(Hit(**entry, user=user, score=hint.score, title=title, excerpt=show(event, hint)))
         return hits
 
-    def _hit(self, hint: Hint, fits: Callable[[MessageAppended], bool]) -> Hit | None:
+    def _hints(self, ranked: Callable[[int], Sequence[Hint]]) -> Iterator[Hint]:
+        """The best hint of each message that passes the filter, best first."""
+        seen, count = set[tuple[int, int]](), min(4 * self._request.limit + 1, 2**31)
+        while True:
+            hints, new = ranked(count), []
+            for hint in hints:
+                if (hint.stream, hint.version) not in seen:
+                    seen.add((hint.stream, hint.version))
+                    new.append(hint)
+            yield from self._sifted(new) if self._request.filter else new
+            if len(hints) < count:
+                return
+            count *= 8
+
+    def _sifted(self, hints: Iterable[Hint]) -> Iterator[Hint]:
+        """A filter may refuse most hints, so their events are read in bulk, and no session is loaded for them."""
+        for page in pages(hints, _SIFTED_AT_ONCE):
+            wanted: dict[int, list[Range]] = {}
+            for hint in sorted(page, key=lambda hint: hint.version):
+                wanted.setdefault(hint.stream, []).append((hint.version, hint.version))
+            passed = {
+                (stream, event.version)
+                for stream, event in reading.events(self._tenant, wanted)
+                if isinstance(event, MessageAppended) and self._request.filter.passes(event, self._searched.texts)
+            }
+            yield from (hint for hint in page if (hint.stream, hint.version) in passed)
+
+    def _standing(self, hint: Hint, fits: Fits) -> tuple[MessageAppended, Head] | None:
+        """The hint's message, and the first session in which it stands."""
         writer, version = self._head(hint.stream), hint.version
         if writer is None or not _has(writer, hint.stream, version):
             return None
@@ -73,7 +119,7 @@ class Judge:
                 return None
             if self._stands(head, event.place) and self._is_current(head, event):
                 event.session = head.stream.name
-                return Hit(**asdict(Entry.of(event)), user=head.state.user, score=hint.score)
+                return event, head
         return None
 
     def _holders(self, writer: Head, version: int) -> Iterator[Head]:

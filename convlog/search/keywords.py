@@ -6,21 +6,38 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from convlog.domain.events import MessageAppended
-from convlog.search.hits import Hit, Judge
+from convlog.errors import InvalidInputError
+from convlog.search.excerpts import Excerpt, excerpt
+from convlog.search.folding import folded
+from convlog.search.hits import Hits, Judge, Show
 from convlog.search.sources import Sources
-from convlog.search.words import Query, indexed
+from convlog.search.words import Phrase, Query, indexed, message_text
 from convlog.stores.tables import Hint, Match
 
 _TYPICAL_TERMS = 100  # a message with this many scores half as much as a very short one
 
 
-def find(sources: Sources, judge: Judge, text: str) -> list[Hit]:
-    query = Query(text)
+def find(sources: Sources, judge: Judge, text: str, phrase: Phrase | None) -> Hits:
+    """If the text has no terms, the phrase's terms find the messages that may have the phrase."""
+    query = marked = Query(text)
+    if phrase and not query.terms:
+        query = Query(phrase.text, partial=False)
+        if not query.terms:
+            raise InvalidInputError("the phrase has no letter or digit to look up; give some words to search for too")
     if not query.terms:
-        return []
+        return Hits()
+
+    def show(event: MessageAppended, _hint: Hint) -> Excerpt:
+        texts = sources.searched.texts(event)
+        if phrase:
+            texts = [text for text in [*texts, message_text(event.message)] if phrase.is_in(folded(text))] or texts
+        if len(set(texts)) > 1:
+            texts.sort(key=lambda text: -query.held_by(indexed(text)).bit_count())
+        return excerpt(texts[0], marked, phrase)
+
     read = list(_read(sources, query))
-    hits = _Round(sources, query, read, every=True).hits(judge)
-    return hits if hits or not query.some else _Round(sources, query, read, every=False).hits(judge)
+    hits = _Round(sources, query, read, every=True).hits(judge, show)
+    return hits if hits or hits.more or not query.some else _Round(sources, query, read, every=False).hits(judge, show)
 
 
 def _read(sources: Sources, query: Query) -> Iterator[Match]:
@@ -34,7 +51,7 @@ def _read(sources: Sources, query: Query) -> Iterator[Match]:
     for words, position, stream, version in sources.users_words():
         if found := mask_and_size(words):
             yield Match(*found, position, stream, version)
-    for found, position, stream, version in sources.unstored(lambda text: mask_and_size(query.candidate(text))):
+    for found, position, stream, version, _ in sources.unstored(lambda text: mask_and_size(query.candidate(text))):
         yield Match(*found, position, stream, version)
 
 
@@ -47,8 +64,8 @@ class _Round:
         self._bits = [1 << index for index in range(len(query.terms)) if self._wanted >> index & 1]
         self._read = [match for match in read if self._enough(match.mask)]
 
-    def hits(self, judge: Judge) -> list[Hit]:
-        return judge.best(self._ranked, self._fits)
+    def hits(self, judge: Judge, show: Show) -> Hits:
+        return judge.best(self._ranked, self._fits, show)
 
     def _enough(self, mask: int) -> bool:
         return mask == self._wanted if self._every else bool(mask & self._wanted)

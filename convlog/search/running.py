@@ -3,19 +3,20 @@
 from convlog.errors import ErasedError, TamperedError, UnavailableError
 from convlog.repository.tenant import Tenant
 from convlog.search import keywords, meaning
-from convlog.search.hits import Hit, Judge, SearchRequest
+from convlog.search.hits import Hits, Judge, SearchRequest
 from convlog.search.sources import Searched, Sources
 
 _TRIES = 4
 
 
-def search(tenant: Tenant, searched: Searched, request: SearchRequest) -> list[Hit]:
+def search(tenant: Tenant, searched: Searched, request: SearchRequest) -> Hits:
     """An erasure, a redaction or a swap of tables can pull rows from under a search, which then starts again."""
     find = meaning.find if searched.model else keywords.find
     for tries_left in reversed(range(_TRIES)):
         before = searched.standing(tenant)
         try:
-            hits = find(Sources(tenant, searched, before, request.user), Judge(tenant, request), request.text)
+            sources, judge = Sources(tenant, searched, before, request.user), Judge(tenant, searched, request)
+            hits = find(sources, judge, request.text, request.filter.phrase)
         except (ErasedError, TamperedError, UnavailableError):
             if searched.standing(tenant).holds(before):
                 raise

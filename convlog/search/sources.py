@@ -12,16 +12,14 @@ from convlog.projecting.projection import Row, Table
 from convlog.projecting.versions import Versions, layout_of
 from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
-from convlog.sealing.chain import Chain
 from convlog.sealing.streams import USER
-from convlog.search import queries
+from convlog.search import queries, reading
 from convlog.search.words import Words, message_text
 from convlog.stores.contract import PAGE_ROWS
-from convlog.stores.records import Span
-from convlog.stores.tables import Scope
+from convlog.stores.tables import FOREVER, Scope
 
 T = TypeVar("T")
-Found = tuple[T, int, int, int]  # what a row holds, and its event's position, stream and version
+Found = tuple[T, int, int, int, int]  # what a row holds; its event's position, stream and version; and its number
 
 _STREAMS_A_PAGE = 200
 
@@ -62,10 +60,13 @@ class Searched:
         if self.model:
             self.model.require()
 
-    def texts(self, event: Event) -> list[str]:
-        """What an event gives the searched column."""
+    def rows(self, event: Event) -> list[str | None]:
+        """What each of an event's rows has in the searched column."""
         rows = self._tabulator.values(event) if isinstance(event, MessageAppended) else []
-        return [row[self._index] for row in rows if row[self._index] is not None]
+        return [row[self._index] for row in rows]
+
+    def texts(self, event: Event) -> list[str]:
+        return [text for text in self.rows(event) if text is not None]
 
     def standing(self, tenant: Tenant) -> Standing:
         epoch, versions = feed.epoch(tenant), Versions(tenant.store, self.layout.name)
@@ -96,7 +97,7 @@ class Sources:
         streams = None if user is None else [id for id in ids if id not in stale]
         self.stored = Scope(standing.table, searched.column, tenant.id, standing.position, streams, [*stale])
 
-    def users_words(self) -> Iterator[Found[str]]:
+    def users_words(self) -> Iterator[tuple[str, int, int, int]]:
         """One user's rows. Reading them all costs what the user holds, where an index costs what the store holds."""
         if (scope := self.stored) and scope.streams:
             for page in pages(scope.streams, _STREAMS_A_PAGE):
@@ -105,15 +106,15 @@ class Sources:
     def unstored(self, sift: Callable[[str], T | None]) -> Iterator[Found[T]]:
         """What `sift` makes of each text that the table lacks, unless that is None."""
         sifted = (
-            (kept, stream, event.version)
+            (kept, stream, event.version, row)
             for stream, event in self._events()
-            for text in self.searched.texts(event)
-            if (kept := sift(text)) is not None
+            for row, text in enumerate(self.searched.rows(event))
+            if text is not None and (kept := sift(text)) is not None
         )
         for page in pages(sifted, PAGE_ROWS):
-            positions = queries.positions_of(self._tenant, [(stream, version) for _, stream, version in page])
-            for (kept, stream, version), position in zip(page, positions, strict=True):
-                yield kept, position, stream, version
+            positions = queries.positions_of(self._tenant, [(stream, version) for _, stream, version, _ in page])
+            for (kept, stream, version, row), position in zip(page, positions, strict=True):
+                yield kept, position, stream, version, row
 
     def _streams(self, user: str | None, after: int) -> list[int]:
         """A user's sessions, or else the streams that have events after a position."""
@@ -124,18 +125,6 @@ class Sources:
         return tenant.store.directory.sessions_of(tenant.id, owner[0].id) if owner else []
 
     def _events(self) -> Iterator[tuple[int, Event]]:
-        """The sessions' tails. Many are read in one query, and each must be whole."""
-        tenant = self._tenant
+        """The events of the sessions' tails."""
         for page in pages(self._tails, _STREAMS_A_PAGE):
-            records = tenant.store.directory.rows(tenant.id, page)
-            sessions = [record for record in records if record.is_session]
-            streams = {each.id: tenant.open(each) for each in sessions}
-            spans = [Span(each.id, max(self._tails[each.id], each.base + 1), each.tip.version) for each in sessions]
-            rows = tenant.store.scan(tenant.id, spans)
-            for id, first, last in spans:
-                chain = Chain(streams)
-                for version in range(first, last + 1):
-                    row = next(rows, None)
-                    if row is None or row.version != version or row.stream != id:
-                        raise streams[id].tampered("the event is missing", version)
-                    yield id, chain.open(row)
+            yield from reading.events(self._tenant, {id: [(self._tails[id], FOREVER)] for id in page})

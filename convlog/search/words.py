@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import chain
@@ -11,6 +10,7 @@ from operator import add
 from convlog.domain import dialects, values
 from convlog.projecting.columns import IndexedText
 from convlog.search import stemming
+from convlog.search.folding import IGNORED, Span, folded
 
 MAX_QUERY_TERMS = 60  # each has a bit in a 64-bit integer
 _MAX_WORD = 64  # characters; a longer one becomes several
@@ -21,12 +21,15 @@ _UNSPACED = (  # scripts in which spaces do not mark words
     "\u3400-\u9fff\U00020000-\U0003ffff"  # Chinese
 )
 _INDIC = "\u0900-\u0963\u0966-\u0df3"  # their vowels are marks, which `\w` leaves out
-_ACCENTS = "\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670"  # also Hebrew's and Arabic's
+_POSSESSIVE = r"['’]s\b"
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[\w{_INDIC}]{{1,{_MAX_WORD}}}")
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_INDIC}])"  # of a script in which spaces mark words
+_TOKEN = re.compile(rf"{_POSSESSIVE}|(?P<word>{_LETTER}{{1,{_MAX_WORD}}})|(?P<run>[{_UNSPACED}]+)")
+_IN_WORD = re.compile(f"(?<={_LETTER}){_LETTER}")
 _PUNCTUATION_TO_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _STRETCH = re.compile(rb".{1,65536}[^ ]*", re.DOTALL)  # whole words, few enough to list
-_IGNORED = re.compile(f"[{_ACCENTS}\u00ad\u200b-\u200d]|['’]s\\b")  # also invisible joiners and the possessive
+_IGNORED = re.compile(f"{IGNORED}|{_POSSESSIVE}")
 _STRAY_BACKSLASH = re.compile(r'\\(?!u[0-9a-fA-F]{4}|[nrtbf"/])')
 _COMMON = (
     "a about am an and any are as at be been but by can could d did didn do does doesn don for from had has have he "
@@ -37,11 +40,13 @@ _COMMON = (
 
 
 def message_text(message: dialects.Message) -> str:
-    """What search reads of a message: its text, and the name and arguments of each tool that it calls."""
+    """What search reads of a message: its tools' results, its text, and the name and arguments of each call."""
     reading = dialects.read(message)
-    if not reading.calls:
+    outputs = [result.output for result in reading.results]
+    if not (outputs or reading.calls):
         return _unescaped(reading.text)
-    parts = [reading.text, *(part for call in reading.calls for part in (call.name, call.arguments))]
+    said = "" if reading.text == "\n".join(outputs) else reading.text  # results alone are also given as the text
+    parts = [*outputs, said, *(part for call in reading.calls for part in (call.name, call.arguments))]
     return "\n".join(map(_unescaped, filter(None, parts)))
 
 
@@ -59,7 +64,8 @@ class Words(IndexedText):
 class Query:
     """The terms of a query. A set of them is a bit mask, with a bit for each of `terms`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, partial: bool = True) -> None:
+        """Without `partial`, a match needs every term however long the query is."""
         text = _folded(text)
         runs, spaced = _RUN.findall(text), _RUN.sub(" ", text)
         terms = _stems(spaced) + [term for run in runs for term in (_pairs(run) if len(run) > 1 else run)]
@@ -70,7 +76,7 @@ class Query:
         words = sum(bool(_words(word)) for word in spaced.split())
         words += sum(1 if len(run) <= 3 else len(run) - 1 for run in runs)  # any pair in a long run may be a word
         uncommon = self.all & ~self.held_by(_common_terms())
-        self.some = (uncommon or self.all) if words > 2 else 0  # the terms that make a partial match
+        self.some = (uncommon or self.all) if partial and words > 2 else 0  # the terms that make a partial match
 
     def held_by(self, words: str) -> int:
         """The terms that are among some indexed words."""
@@ -88,21 +94,64 @@ class Query:
     def chosen(self, mask: int) -> list[str]:
         return [term for index, term in enumerate(self.terms) if mask >> index & 1]
 
+    def spans(self, text: str) -> Iterator[tuple[Span, str]]:
+        """Where a folded text has the terms, in order. A long query's common words are left out."""
+        terms = set(self.chosen(self.some or self.all))
+        roots, stems = tuple(map(_root, terms)), dict[str, str]()
+        for token in _TOKEN.finditer(text):
+            if word := token["word"]:
+                if word.startswith(roots):
+                    if word not in stems:
+                        [stems[word]] = stemming.stems([word])
+                    if stems[word] in terms:
+                        yield token.span(), stems[word]
+            elif (run := token["run"]) and any(term in run for term in terms):
+                for start in range(*token.span()):
+                    yield from (
+                        ((start, start + len(term)), term)
+                        for term in (text[start], text[start : min(start + 2, token.end())])
+                        if term in terms
+                    )
 
-def _indexed(folded: str) -> str:
+
+class Phrase:
+    """Whole words in their order, with their endings and punctuation. Any white space equals any other."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._pattern = re.compile(
+            r"\s+".join(re.sub("['’]", "['’]", re.escape(word)) for word in folded(text).split())
+        )
+
+    def spans(self, text: str) -> Iterator[Span]:
+        """Where a folded text has the phrase."""
+        start = 0
+        while found := self._pattern.search(text, start):
+            if any(_IN_WORD.match(text, edge) for edge in found.span()):
+                start = found.start() + 1
+            else:
+                yield found.span()
+                start = found.end()
+
+    def is_in(self, text: str) -> bool:
+        """Whether a folded text has the phrase."""
+        return any(self.spans(text))
+
+
+def _indexed(text: str) -> str:
     unspaced: list[str] = []
-    if not folded.isascii():
-        runs = dict.fromkeys(run[0] for run in _RUN.finditer(folded))
+    if not text.isascii():
+        runs = dict.fromkeys(run[0] for run in _RUN.finditer(text))
         unspaced += dict.fromkeys(chain.from_iterable(chain(run, _pairs(run)) for run in runs))
-        folded = _RUN.sub(" ", folded) if unspaced else folded
-    return f" {' '.join(dict.fromkeys(_stems(folded) + unspaced))} "
+        text = _RUN.sub(" ", text) if unspaced else text
+    return f" {' '.join(dict.fromkeys(_stems(text) + unspaced))} "
 
 
 def _folded(text: str) -> str:
+    """Terms also leave out the possessive."""
     if text.isascii():
         return _IGNORED.sub("", text.lower()) if "'" in text else text.lower()
-    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFKC", _IGNORED.sub("", decomposed))
+    return folded(text, _IGNORED)
 
 
 def _stems(text: str) -> list[str]:

@@ -24,6 +24,10 @@ class Page(msgspec.Struct, Generic[T]):
     next: str | None  # the cursor of the page after it, if there may be one
 
 
+class HitPage(Page[convlog.Hit]):
+    truncated: bool  # the pages end here, although more messages match
+
+
 class TokenCounts(msgspec.Struct):
     """A count that the provider did not report is null. Stored events leave it out, which a client might read as 0."""
 
@@ -78,10 +82,13 @@ def sessions(
     return Page(items[:limit], cursor_of((items[-1].updated, items[-1].id)) if len(items) > limit else None)
 
 
-def hits(log: convlog.Log, text: str, user: str | None, cursor: str | None, limit: int) -> Page[convlog.Hit]:
+def hits(log: convlog.Log, text: str, user: str | None, cursor: str | None, limit: int, **options: Any) -> HitPage:
+    """A page of a search, whose other `options` are those of `Log.search`."""
     start = min(number(cursor) or 0, MAX_HITS)
-    found = log.search(text, user=user, limit=min(start + limit + 1, MAX_HITS))[start:]
-    return Page(found[:limit], cursor_of(start + limit) if len(found) > limit else None)
+    end = min(start + limit, MAX_HITS)
+    found = log.search(text, user=user, limit=end, **options)
+    truncated = found.more and end == MAX_HITS
+    return HitPage(found[start:], cursor_of(end) if found.more and not truncated else None, truncated)
 
 
 class VersionRange:

@@ -104,6 +104,7 @@ class Hint(NamedTuple):
     position: int
     stream: int
     version: int
+    row: int = 0  # by meaning, which of the event's rows has the passage
 
 
 class Tables(ABC):

@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
@@ -24,3 +25,21 @@ def test_options_narrow_the_search_and_finding_nothing_is_no_error(log, search):
     assert (hit["session"], hit["version"], hit["message"]["content"]) == ("alice", 2, "退款了")
     assert search("absent") == (0, "", "No messages found.\n")
     assert search("absent", "--json").json == []
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_filters_are_options_and_a_cut_list_says_so(log, search):
+    chat = log.session("one")
+    chat.append(say("late fee"), time=datetime(2025, 3, 1, tzinfo=UTC))
+    chat.append({"role": "assistant", "content": "the fee is late"})
+    chat.label(title="Fees")
+    for options, version in [
+        (["fee", "--until=2025-03-02T00:00Z"], 1),
+        (["fee", "--since=2025-03-02T00:00Z"], 2),
+        (["fee", "--role=tool", "--role=assistant"], 2),
+        (["--phrase=late fee"], 1),
+    ]:
+        assert [hit["version"] for hit in search(*options, "--json").json] == [version]
+    cut = search("fee", "--limit=1")
+    assert "Fees" in cut.out and "raise --limit" in cut.err
+    assert search("fee", "--limit=2").err == ""

@@ -226,7 +226,7 @@ def test_the_command_line_uses_only_the_endpoint_that_it_is_given(log, cli, monk
             assert ("set all of" in run("projections")[1]) == (name != "URL")
             monkeypatch.setenv(f"CONVLOG_EMBEDDING_{name}", value)
         assert run("follow", "meaning", "--once")[0] == 0
-        found = json.loads(run("search", "pet", "damage", "--using=meaning", "--limit=1", "--json")[1])
+        found = json.loads(run("search", "pet", "damage", "--using=meaning", "--limit=1", "--json")[1].splitlines()[0])
     assert [hit["message"]["content"] for hit in found] == [DOG]
     assert {(request["model"], request["authorization"]) for request in requests} == {("mini", "Bearer none")}
 

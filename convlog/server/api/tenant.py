@@ -17,7 +17,13 @@ from convlog.server.paging import Page
 _TIME = {"format": "date-time"}
 Since = Annotated[str | None, QueryParameter(description="Last written to from this time.", schema_extra=_TIME)]
 Until = Annotated[str | None, QueryParameter(description="Last written to before this time.", schema_extra=_TIME)]
-Words = Annotated[str, QueryParameter(description="The words to look for.", max_length=2000)]
+Words = Annotated[str | None, QueryParameter(description="The words to look for.", max_length=2000)]
+Phrase = Annotated[str | None, QueryParameter(description="Exactly these words, in this order.", max_length=2000)]
+SaidSince = Annotated[str | None, QueryParameter(description="Said from this time.", schema_extra=_TIME)]
+SaidUntil = Annotated[str | None, QueryParameter(description="Said before this time.", schema_extra=_TIME)]
+Roles = Annotated[str | None, QueryParameter(description="In this role, or in any of several: `user,tool`.")]
+Using = Annotated[str, QueryParameter(description="The table: `search` for words, `meaning`, or one of your own.")]
+Sandboxes = Annotated[bool, QueryParameter(description="Look in sandbox forks too.")]
 
 
 class Verify(RequestBody):
@@ -82,12 +88,29 @@ def sessions(
 
 
 @get("/search", "read", slow=True)
-def search(caller: Caller, q: Words, user: User = None, cursor: Cursor = None, limit: Limit = 20) -> Page[convlog.Hit]:
+def search(
+    caller: Caller,
+    q: Words = None,
+    user: User = None,
+    since: SaidSince = None,
+    until: SaidUntil = None,
+    role: Roles = None,
+    phrase: Phrase = None,
+    using: Using = "search",
+    sandboxes: Sandboxes = False,
+    cursor: Cursor = None,
+    limit: Limit = 20,
+) -> paging.HitPage:
     """Messages that match some words, best first.
 
-    The pages end after 500 hits.
+    Give `q`, `phrase` or both. The pages end after 500 hits, and `truncated` then says whether more messages match.
+    An excerpt's `matches` count Unicode code points.
     """
-    return paging.hits(caller.log, q, user, cursor, limit)
+    if q is None and phrase is None:
+        raise convlog.InvalidInputError("give `q`, `phrase` or both")
+    roles = None if role is None else role.split(",")
+    filters = {"since": _instant(since), "until": _instant(until), "role": roles, "phrase": phrase}
+    return paging.hits(caller.log, q or "", user, cursor, limit, using=using, sandboxes=sandboxes, **filters)
 
 
 @post("/verify", "read", slow=True)

@@ -26,12 +26,12 @@ SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vecto
 
 -- name: nearest
 -- A function, unlike an operator, uses no approximate index, which could lose rows to the filters.
-SELECT {schema}.inner_product({column}, (SELECT :vector::text::{schema}.vector)), _position, _stream, version FROM {table}
+SELECT {schema}.inner_product({column}, (SELECT :vector::text::{schema}.vector)), _position, _stream, version, _row FROM {table}
 WHERE _tenant = :tenant AND _position <= :last AND _stream NOT IN (SELECT id FROM convlog.ids(:but))
   AND {column} IS NOT NULL
-ORDER BY 1 DESC, 2 DESC LIMIT :limit;
+ORDER BY 1 DESC, 2 DESC, 5 DESC LIMIT :limit;
 
 -- name: nearest_in_streams
-SELECT {schema}.inner_product({column}, (SELECT :vector::text::{schema}.vector)), _position, _stream, version FROM {table}
+SELECT {schema}.inner_product({column}, (SELECT :vector::text::{schema}.vector)), _position, _stream, version, _row FROM {table}
 WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant AND _position + 0 <= :last AND {column} IS NOT NULL
-ORDER BY 1 DESC, 2 DESC LIMIT :limit;
+ORDER BY 1 DESC, 2 DESC, 5 DESC LIMIT :limit;

@@ -55,6 +55,6 @@ SELECT _position, _row FROM {table}
 WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant AND _position + 0 <= :last;
 
 -- name: vectors
-SELECT t.{columns}, _position, _stream, version FROM json_each(:keys) k CROSS JOIN {table} t
+SELECT t.{columns}, _position, _stream, version, _row FROM json_each(:keys) k CROSS JOIN {table} t
 WHERE _tenant = :tenant AND _position = json_extract(k.value, '$[0]') AND _row = json_extract(k.value, '$[1]')
   AND t.{columns} IS NOT NULL;
