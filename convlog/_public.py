@@ -33,6 +33,7 @@ from convlog.privacy.erasure import Erasure
 from convlog.privacy.holds import Action
 from convlog.privacy.redaction import Redaction
 from convlog.privacy.tokens import ROLES, Role, Token
+from convlog.privacy.views import ViewRecorder
 from convlog.projecting.embedding import Embedding
 from convlog.projecting.follow import CaughtUp
 from convlog.projecting.projection import Fold, Table
@@ -103,6 +104,7 @@ __all__ = [
     "Transcript",
     "UnavailableError",
     "Verification",
+    "ViewRecorder",
     "Words",
     "WrongKeyError",
     "commands",

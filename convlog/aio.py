@@ -223,6 +223,10 @@ class Log(_Handle[sync.Log]):
     def for_tenant(self, name: str) -> "Log":
         return Log(self._threads, lambda: self._sync().for_tenant(name), values.name(name, "tenant"))
 
+    def for_user(self, user: str) -> "Log":
+        values.name(user, "user")
+        return Log(self._threads, lambda: self._sync().for_user(user), self.tenant)
+
     def session(self, id: str | None = None, *, user: str | None = None) -> Session:
         name = session_id(id)
         values.optional_name(user, "user")

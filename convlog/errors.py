@@ -67,7 +67,7 @@ class UnavailableError(Error):
 
 
 class ForbiddenError(UnavailableError):
-    """The database role lacks the right to do this, so trying again will not help."""
+    """The database role, or a view that is limited to one user, may not do this, so trying again will not help."""
 
 
 class PlaybackError(Error):

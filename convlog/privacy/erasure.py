@@ -86,7 +86,7 @@ class Eraser:
             last = batch
         with self.scope.transaction():  # only the last batch's receipt says that the whole tenant went
             rows, standing = self._reached(last), admin.tokens(tenant).items()
-            revoked = {hashed: name for hashed, (name, _, made) in standing if until is None or made <= until}
+            revoked = {hashed: grant.name for hashed, grant in standing if until is None or grant.made <= until}
             if until or rows or revoked or report.events > before or tenant.database.keeps_name(tenant.name):
                 self._end_tenant(rows, revoked)
         self._erase_in_batches(row.id for row in self._all(SESSION, until) if not row.parent)

@@ -30,6 +30,8 @@ class Action(msgspec.Struct, frozen=True):
     time: datetime
     data: Any
     number: int  # its place in the record
+    sessions: list[str] = []  # these two name what a batch of views covered, in place of `session` and `user`
+    users: list[str] = []
 
 
 def set_hold(ref: TenantRef, type: str, name: str, request: Administered) -> Action:
@@ -50,11 +52,19 @@ def standing(tenant: Tenant) -> list[Action]:
 
 
 def as_actions(tenant: Tenant, events: Iterable[Administered]) -> Iterator[Action]:
-    """An entry about a single user or session names them."""
+    """An entry about a single user or session names them, and so does a batch of views."""
     for page in pages(events, _PAGE):
-        streams = tenant.streams({event.targets[0] for event in page if len(event.targets) == 1})
+        streams = tenant.streams({id for event in page for id in _shown(event)})
         for event in page:
-            about = streams.get(event.targets[0]) if len(event.targets) == 1 else None
-            user = about.name if about and about.type == USER else None
-            session = about.handle if about and about.session else None
-            yield Action(event.action, user, session, event.actor, event.reason, event.time, event.data, event.version)
+            about = [streams[id] for id in _shown(event) if id in streams]
+            users = sorted(stream.name for stream in about if stream.type == USER)
+            sessions = sorted(stream.handle for stream in about if stream.session)
+            action = Action(event.action, None, None, event.actor, event.reason, event.time, event.data, event.version)
+            if len(event.targets) == 1:
+                yield replace(action, user=next(iter(users), None), session=next(iter(sessions), None))
+            else:
+                yield replace(action, users=users, sessions=sessions)
+
+
+def _shown(event: Administered) -> list[int]:
+    return event.targets if len(event.targets) == 1 or event.action == "view" else []

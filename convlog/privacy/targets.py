@@ -45,7 +45,11 @@ def find(tenant: Tenant, type: str, name: str) -> StreamRow | None:
 
 
 def require(ref: TenantRef, type: str, name: str) -> tuple[Tenant, StreamRow]:
-    if (tenant := ref.find()) is None or (row := find(tenant, type, name)) is None:
+    row = find(tenant, type, name) if (tenant := ref.find()) else None
+    if tenant and row and ref.user is not None:
+        user = find(tenant, USER, ref.user)
+        row = row if user and user.id in (row.id, row.owner) else None
+    if tenant is None or row is None:
         raise NotFoundError(f"there is no {type} {name!r} in tenant {ref.name!r}")
     return tenant, row
 

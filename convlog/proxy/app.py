@@ -23,6 +23,7 @@ from convlog.waiting import Workers
 Receive = Callable[[], Awaitable[dict[str, Any]]]
 
 _THREADS = 10  # a log's default pool of connections
+_MAX_ADMITTED = 10_000  # tokens
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _STOPPED = "the proxy was stopped before the call ended"
 
@@ -111,7 +112,7 @@ class Proxy:
         decoder = Decoder(headers.get("content-encoding"), self._max_body, request=True)
         plain = decoder.decode(body)
         decoder.end()
-        chat = _session(self._log.for_tenant(token.tenant), headers)
+        chat = _session(self._log.for_tenant(token.tenant), token, headers)
         recorder = CallRecorder(chat, str(url), plain, headers.pairs, actor=token.name, **options)
         relay.call, relay.recorder = recorder.begin(), recorder
 
@@ -119,9 +120,11 @@ class Proxy:
         """Ask the store on every call, so that a revocation holds at once."""
         if (token := self._log.authenticate(secret)) is None:
             self._admitted.discard(_hash(secret))
-            raise ProxyError(401, "the Convlog-Token is unknown or was revoked; `convlog grant` makes a new one")
+            raise ProxyError(401, "the Convlog-Token is unknown, has expired or was revoked; `convlog grant` makes one")
         if not token.may("write"):
             raise ProxyError(403, f"the Convlog-Token needs the role write, and has {token.role}")
+        if len(self._admitted) >= _MAX_ADMITTED:
+            self._admitted.clear()
         self._admitted.add(_hash(secret))
         return token
 
@@ -129,9 +132,13 @@ class Proxy:
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
-def _session(log: convlog.Log, headers: RequestHeaders) -> convlog.Session:
+def _session(log: convlog.Log, token: convlog.Token, headers: RequestHeaders) -> convlog.Session:
     """The session to record in. A new one needs a user, which a child agent's may take from its parent."""
     (id, parent), user = headers.session(), headers.get("convlog-user") or None
+    if token.user is not None:
+        if user not in (None, token.user):
+            raise ProxyError(403, "the Convlog-Token is limited to one user, and Convlog-User names another")
+        return log.for_user(token.user).session(id)
     chat = log.session(id, user=user)
     if user or chat.exists:
         return chat

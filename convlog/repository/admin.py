@@ -5,7 +5,7 @@ It names users and sessions by their opaque ids alone, so that it can outlive th
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from convlog.domain.events import Administered, Event, Started
 from convlog.errors import ConflictError, TamperedError
 from convlog.repository import sessions
 from convlog.repository.batches import Batch, start
-from convlog.repository.folding import FoldRunner
+from convlog.repository.folding import FoldRunner, Point, advance_saving
 from convlog.repository.history import History, Range
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import GENESIS
@@ -26,9 +26,20 @@ RECEIPTED = (*ERASING, "redact", "hold", "release", REVOKE_TOKEN)
 FIRST_DONE = "first"  # in the `meta` of an entry that repeats a receipt, the receipt's time
 
 _FOLD_EVERY = 256  # events, after which a writer brings the folds' snapshots up to date
+_KEPT_EXPIRED = 24 * 3600 * 10**6  # microseconds, in case the clock of an entry's writer was ahead
 
 Holds = dict[int, int]  # for each stream that is held, the version that holds it
-Tokens = dict[str, tuple[str, str, int]]  # by hash: name, role, and when it was made
+
+
+class Grant(NamedTuple):
+    name: str
+    role: str
+    made: int
+    user: int  # the stream of the only user whom it reaches, or 0
+    expires: int | None
+
+
+Tokens = dict[str, Grant]  # by hash
 
 
 def _with_hold(held: Holds, event: Event) -> Holds:
@@ -43,9 +54,13 @@ def _with_hold(held: Holds, event: Event) -> Holds:
 def _with_token(standing: Tokens, event: Event) -> Tokens:
     if isinstance(event, Administered) and event.meta:
         if event.action == CREATE_TOKEN:
-            standing[event.meta["sha256"]] = (event.data["name"], event.data["role"], event.micros)
+            user, expires = next(iter(event.targets), 0), event.meta.get("expires")
+            standing[event.meta["sha256"]] = Grant(event.data["name"], event.data["role"], event.micros, user, expires)
         elif event.action == REVOKE_TOKEN:
             standing.pop(event.meta["sha256"], None)  # a receipt may revoke one that is newer than the backup
+    if event.version % _FOLD_EVERY == 0:  # so that short-lived tokens do not pile up
+        horizon = event.micros - _KEPT_EXPIRED
+        return {hashed: grant for hashed, grant in standing.items() if (grant.expires or event.micros) > horizon}
     return standing
 
 
@@ -57,7 +72,7 @@ def _with_receipt(versions: list[int], event: Event) -> list[int]:
 
 
 _HOLDS = FoldRunner("_holds", 1, dict, _with_hold, Holds)
-_TOKENS = FoldRunner("_tokens", 1, dict, _with_token, Tokens)
+_TOKENS = FoldRunner("_tokens", 2, dict, _with_token, Tokens)
 _RECEIPTS = FoldRunner("_receipts", 1, list, _with_receipt, list[int])
 _FOLDS = (_HOLDS, _TOKENS, _RECEIPTS)
 
@@ -98,17 +113,27 @@ def holds(tenant: Tenant) -> Holds:
 def tokens(tenant: Tenant) -> Tokens:
     """Each request to a server asks, so it is one query while the stream stands still. Callers share the result."""
     key = (tenant.id, ADMIN, _TOKENS.label)
-    known: tuple[int, bytes, Tokens] | None = tenant.cache.get(key)
-    if known:
-        id, link, cached = known
-        if (tip := tenant.store.tip(tenant.id, id)) and tip.link == link:
-            return cached
+    known: tuple[int, Point] | None = tenant.cache.get(key)
+    if known and (tip := tenant.store.tip(tenant.id, known[0])) and tip.link == known[1].link:
+        cached: Tokens = known[1].state
+        return cached
     if (found := _find(tenant)) is None:
         return {}
     stream, row = found
-    state: Tokens = _folded(tenant, stream, row.tip, _TOKENS)
-    tenant.cache.put(key, (stream.id, row.tip.link, state), 500 * (len(state) + 1))
+    caught_up = _caught_up(History(tenant, stream), known[1], row.tip) if known else None
+    state: Tokens = _folded(tenant, stream, row.tip, _TOKENS) if caught_up is None else caught_up
+    tenant.cache.put(key, (stream.id, Point(row.tip.version, row.tip.link, state)), 500 * (len(state) + 1))
     return state
+
+
+def _caught_up(history: History, start: Point, tip: Tip) -> Tokens | None:
+    """Views keep the stream moving, so only what is new is read. None if that does not lead from `start` to the end."""
+    if 0 < tip.version - start.place <= _FOLD_EVERY:
+        with suppress(TamperedError):
+            news = history.after(start.place, start.link, tip.version)
+            point = advance_saving(history, _TOKENS, Point(start.place, start.link, dict(start.state)), news)
+            return point.state if point.link == tip.link else None
+    return None
 
 
 @contextmanager

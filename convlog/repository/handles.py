@@ -11,10 +11,10 @@ from convlog.sealing.streams import USER
 
 
 class TenantRef:
-    """A tenant that may not exist yet. Only a write creates it."""
+    """A tenant that may not exist yet. Only a write creates it. With `user`, it shows no other's sessions."""
 
-    def __init__(self, database: Database, name: str) -> None:
-        self.database, self.name = database, name
+    def __init__(self, database: Database, name: str, user: str | None = None) -> None:
+        self.database, self.name, self.user = database, name, user
         self._known: Tenant | None = None
 
     def find(self, create: bool = False) -> Tenant | None:
@@ -58,8 +58,9 @@ class SessionRef:
     """Once it has seen a stream it stays with it, so it never drifts to a later session that reuses the id."""
 
     def __init__(self, tenant: TenantRef, name: str, user: str | None) -> None:
-        self.tenant, self.name, self.user = tenant, name, user
+        self.tenant, self.name, self.user = tenant, name, tenant.user or user
         self.stream: int | None = None
+        self.hidden = False  # a session has this name, but not the user to whom the tenant is limited
         self.vacant = False  # no session had this name when last seen, so a write may try to start one without looking
         # What the cache held under this name when the handle was opened, and when that was. It costs no query.
         self._glimpse: tuple[int, int] | None = None
@@ -91,6 +92,8 @@ class SessionRef:
             self.vacant = True
             return None
         pinned, head = self.stream, sessions.current(tenant, self.name, reach, user=self.user, facts=facts)
+        self.hidden = head is not None and self.tenant.user not in (None, head.state.user)
+        head = None if self.hidden else head
         if pinned is None and (glimpse := self._glimpse) and (head is None or head.stream.id != glimpse[0]):
             pinned = glimpse[0] if tenant.is_gone(*glimpse) else None  # or else the cache was already stale
         if pinned is not None and (head is None or head.stream.id != pinned):

@@ -41,6 +41,8 @@ class Origin(Protocol):
 def write(ref: SessionRef, *steps: Step, unchanged_since: int | None = None, first_user: str | None = None) -> Change:
     """Commit the events of some commands, all or none, starting the session if need be."""
     origin = _Session(ref, first_user or ref.user, unchanged_since)
+    if ref.tenant.user is not None:
+        steps = (*steps, origin.refuse_taken_name)
     if span := telemetry.start("convlog.append", ref.name, {}):
         with span.around():
             change = commit(origin, steps)
@@ -126,6 +128,12 @@ class _Session:
 
     def current(self) -> Change:
         return self._change(self._ref.current(), current=True)
+
+    def refuse_taken_name(self, change: Change) -> list[Command[Event]]:
+        """The last step of a limited handle. Until here, another user's session has acted as a missing one."""
+        if self._ref.hidden and change.decided:
+            raise ConflictError(f"the id {self._ref.name!r} is taken; give the session another")
+        return []
 
     def _change(self, head: Head | None, current: bool) -> Change:
         name = self._ref.name

@@ -73,7 +73,7 @@ def _static(name: FromPath[str]) -> Response[bytes]:
 
 
 def _failed(request: AnyRequest, error: Exception) -> Response[Any]:
-    problem = problems.describe(error, trusted=bool(request.scope.get("auth")))
+    problem = problems.describe(error, request.scope.get("auth"))
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if problem.status == 401:
         headers["www-authenticate"] = "Bearer"

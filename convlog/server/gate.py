@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hashlib
 import secrets
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ T = TypeVar("T")
 AnyRequest = Request[Any, Any, Any]
 
 SIGNED_IN_FOR = 12 * 3600  # seconds
+_MAX_SEEN = 10_000  # tokens
+_FLUSH_SECONDS = 2  # for noting the last reads when the server stops
 _THREADS, _SLOW_THREADS = 7, 3  # together, a log's default pool of connections
 
 
@@ -34,11 +37,12 @@ def is_api(request: AnyRequest) -> bool:
     return request.scope["path"].split("/")[1:2] == ["v1"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Caller:
     token: Token
-    log: convlog.Log  # of the token's tenant
+    log: convlog.Log  # of the token's tenant, and limited to its user if it has one
     request: AnyRequest
+    noted: bool = False  # whether the route has said what it shows
 
     @property
     def name(self) -> str:
@@ -46,6 +50,13 @@ class Caller:
 
     def may(self, role: Role) -> bool:
         return self.token.may(role)
+
+    def saw(self, page: str = "conversation", *, session: str | None = None, user: str | None = None) -> bool:
+        """Put a read on the administrative record, before anything is sent. An application's reads go in batches."""
+        batch = self.token.role == "write" and is_api(self.request)
+        query = self.request.scope["query_string"]
+        self.noted = True
+        return Gate.of(self.request).views.note(self.token, page, session=session, user=user, query=query, batch=batch)
 
     def started(self, id: str) -> convlog.Session:
         """Open a session, or raise if it has not started. Reading it as empty would hide a mistyped id."""
@@ -58,6 +69,7 @@ class Caller:
 class Gate:
     def __init__(self, log: convlog.Log, run_token: str | None, secret: str, cookie: str) -> None:
         self.log, self.cookie = log, cookie
+        self.views = convlog.ViewRecorder(log)
         self._seal = Fernet(base64.urlsafe_b64encode(_hash(f"cookie {secret}")))
         self._for_this_run = {}
         if run_token:
@@ -75,31 +87,44 @@ class Gate:
         """Drop the work that has not begun. Waiting for the rest could block the event loop for ever."""
         for threads in (self._quick, self._slow):
             threads.shutdown(wait=False, cancel_futures=True)
+        flushing = threading.Thread(target=self.views.flush, daemon=True)
+        flushing.start()
+        flushing.join(_FLUSH_SECONDS)
 
     async def hop(self, work: Callable[[], T], slow: bool = False) -> T:
         """Run work on a thread. `slow` work, which reads a whole tenant, has its own threads so as to delay no turn."""
         return await asyncio.get_running_loop().run_in_executor(self._slow if slow else self._quick, work)
 
-    async def admit(self, request: AnyRequest, role: Role) -> None:
-        """Refuse a bad token or a wrong role before the body is read. A token seen before needs no thread."""
+    async def admit(self, request: AnyRequest, role: Role, *, limited: bool, rechecked: bool) -> None:
+        """Refuse a bad token, a wrong role or, unless the route is for `limited` ones, a token that has a user.
+
+        This comes before the body is read. If the route checks the token again, one seen before needs no thread.
+        """
         secret = self._secret(request)
-        token = self._seen.get(_hash(secret)) or await self.hop(lambda: self.check(secret))
+        token = self._seen.get(_hash(secret)) if rechecked else None
+        if token is None or token.expired:
+            token = await self.hop(lambda: self.check(secret))
         request.scope["auth"] = token
         if not token.may(role):
             raise PermissionDeniedException(f"this needs the role {role}, and the token has {token.role}")
+        if token.user is not None and not limited:
+            raise PermissionDeniedException("this reaches the whole tenant, and the token is limited to one user")
 
     def caller(self, request: AnyRequest) -> Caller:
         """Check the token in the store, each time, so that a revocation holds at once. Call this on a thread."""
         request.scope["auth"] = None
         token = request.scope["auth"] = self.check(self._secret(request))
-        return Caller(token, self.log.for_tenant(token.tenant), request)
+        log = self.log.for_tenant(token.tenant)
+        return Caller(token, log if token.user is None else log.for_user(token.user), request)
 
     def check(self, secret: str) -> Token:
         hashed = _hash(secret)
         token = self._for_this_run.get(hashed) or self.log.authenticate(secret)
         if token is None:
             self._seen.pop(hashed, None)
-            raise NotAuthorizedException("the token is unknown or was revoked")
+            raise NotAuthorizedException("the token is unknown, has expired or was revoked")
+        if len(self._seen) >= _MAX_SEEN:
+            self._seen.clear()
         self._seen[hashed] = token
         return token
 

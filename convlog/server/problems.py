@@ -35,8 +35,8 @@ class Problem(msgspec.Struct, kw_only=True):
     code: str
 
 
-def describe(error: Exception, trusted: bool) -> Problem:
-    """The problem for an error. Only a `trusted` caller gets the store's message, which may name hosts and sessions."""
+def describe(error: Exception, token: convlog.Token | None) -> Problem:
+    """The problem for an error. The store's own troubles may name hosts and sessions, so they need a full token."""
     if isinstance(error, ValidationException) and isinstance(error.extra, list):
         status, code = 400, "invalid-input"
         detail = "; ".join(f"{each.get('key', 'the body')}: {each.get('message')}" for each in error.extra)
@@ -46,6 +46,7 @@ def describe(error: Exception, trusted: bool) -> Problem:
         status, code, detail = error.status_code, _CODES.get(error.status_code, "invalid-input"), error.detail
     elif isinstance(error, convlog.Error):
         status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
+        trusted = token is not None and (token.user is None or status < 500)
         detail = str(error) if trusted else "the store cannot be used; the server's log says why"
         if not trusted:
             _log.error("%s", error)

@@ -13,23 +13,46 @@ from litestar.params import HeaderParameter, QueryParameter
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from convlog import Role, UnavailableError
-from convlog.server.gate import AnyRequest, Gate, is_api
+from convlog.server.gate import AnyRequest, Caller, Gate, is_api
 
 
 def route(
-    method: Literal["GET", "POST"], path: str, role: Role, *, slow: bool = False, status: int = 200, **options: Any
+    method: Literal["GET", "POST"],
+    path: str,
+    role: Role,
+    *,
+    limited: bool = False,
+    noted: bool = True,
+    slow: bool = False,
+    status: int = 200,
+    **options: Any,
 ) -> Callable[[Callable[..., Any]], HTTPRouteHandler]:
-    """Make a route. Its function runs on a worker thread, in one job with the check of the caller's token."""
+    """Make a route. Its function runs on a worker thread, in one job with the check of the caller's token.
+
+    A token that is limited to one user is refused, unless the route is `limited`: then `caller.log` reaches only that
+    user. A read goes on the administrative record, as one of its argument `session`, or `user`, or else of the tenant.
+    A route that knows better calls `caller.saw`, and one that shows nobody's data sets `noted` to False.
+    """
+    is_read = noted and (method == "GET" or role == "read")
 
     def decorate(work: Callable[..., Any]) -> HTTPRouteHandler:
         hints = get_type_hints(work, include_extras=True)
         query, headers = _taken(hints, QueryParameter), _taken(hints, HeaderParameter)
 
+        def run(caller: Caller, given: dict[str, Any]) -> Any:
+            answer = work(caller, **given)
+            if is_read and not caller.noted:
+                session = given.get("session")
+                caller.saw(
+                    "conversation" if session else work.__name__, session=session, user=given.get("user") or None
+                )
+            return answer
+
         async def handler(request: AnyRequest, **given: Any) -> Any:
             if is_api(request):
                 _refuse_what_would_be_ignored(request, query, headers)
             gate = Gate.of(request)
-            return await gate.hop(lambda: work(gate.caller(request), **given), slow)
+            return await gate.hop(lambda: run(gate.caller(request), given), slow)
 
         signature = inspect.signature(work)
         caller, *others = signature.parameters.values()
@@ -38,14 +61,15 @@ def route(
         handler.__annotations__ = {p.name: p.annotation for p in parameters} | {"return": signature.return_annotation}
         handler.__name__, handler.__qualname__ = work.__name__, work.__qualname__
         summary, _, more = (inspect.getdoc(work) or "").partition("\n\n")
+        needs = f"Needs the role `{role}`{'' if limited else ', and a token that is not limited to a user'}."
         return HTTPRouteHandler(
             path,
             http_method=method,
             status_code=status,
             operation_id=work.__name__,
             summary=summary.rstrip("."),
-            description=f"{' '.join(more.split())} Needs the role `{role}`.".lstrip(),
-            opt={"role": role, "body": get_type_hints(work).get("data")},
+            description=f"{' '.join(more.split())} {needs}".lstrip(),
+            opt={"role": role, "limited": limited, "rechecked": True, "body": get_type_hints(work).get("data")},
             **options,
         )(handler)
 
@@ -79,8 +103,10 @@ def closed(app: ASGIApp) -> ASGIApp:
 
     async def check(scope: Scope, receive: Receive, send: Send) -> None:
         request: AnyRequest = Request(scope)
-        if role := scope["route_handler"].opt.get("role", "admin"):
-            await Gate.of(request).admit(request, role)
+        declared = scope["route_handler"].opt
+        if role := declared.get("role", "admin"):
+            limited, rechecked = (declared.get(name, False) for name in ("limited", "rechecked"))
+            await Gate.of(request).admit(request, role, limited=limited, rechecked=rechecked)
         is_form = request.method == "POST" and not is_api(request)
         if is_form and request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
             raise PermissionDeniedException("this form came from another site")  # one on another port can plant cookies

@@ -15,7 +15,7 @@ WRITE = {f"POST /v1/{name}" for name in ("messages", "facts", "forget", "reduce"
 WRITE |= {f"POST /v1/{name}" for name in ("events", "assign", "start-tool", "finish-tool", "request-approval")}
 WRITE |= {"POST /sessions/{key}/fork", "POST /v1/delete", "POST /v1/calls"}
 REVIEW = {"POST /v1/approve", "POST /v1/deny"}
-ADMIN = {"POST /v1/erase", "GET /record"}
+ADMIN = {"POST /v1/erase", "GET /record", "GET /v1/tokens", "POST /v1/grant", "POST /v1/revoke"}
 BODIES = {
     "messages": {"messages": [user("Hi")]},
     "facts": {"facts": {"a": 1}},
@@ -30,12 +30,15 @@ BODIES = {
     "request-approval": {"id": "new", "tool": "refund"},
     "approve": {"id": "yes"},
     "deny": {"id": "no"},
+    "grant": {"name": "granted"},
+    "revoke": {"name": "granted"},
     "erase": {"user": "alice", "dry_run": True},
 }
 QUERIES = {f"/v1/{name}": {"session": "order-7", "version": 5} for name in ("call", "request")}
 QUERIES |= {"/v1/approvals": {}, "/v1/approval": {"session": "order-7", "id": "yes"}}
 QUERIES |= {"/v1/latest": {"session": "order-7", "kind": "shop.feedback"}}
 QUERIES |= {"/v1/search": {"q": "Where"}, "/v1/sessions": {}, "/v1/verify": {}, "/v1/erase": {}}
+QUERIES |= {"/v1/tokens": {}, "/v1/grant": {}, "/v1/revoke": {}}
 
 
 def routes(app):

@@ -54,7 +54,7 @@ def test_a_taken_name_an_unknown_one_and_a_wrong_role_are_refused(log):
         log.create_token("bot", "admin")
     with pytest.raises(convlog.NotFoundError, match="no token 'bob'"):
         log.revoke_token("bob")
-    with pytest.raises(convlog.InvalidInputError, match="read, write or admin"):
+    with pytest.raises(convlog.InvalidInputError, match="read, write, review or admin"):
         log.create_token("root", "root")
     assert [(token.name, token.role) for token in log.tokens()] == [("bot", "read")]
 

@@ -1,36 +1,26 @@
 """erase, expire, receipt, reapply and redact."""
 
-import re
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import click
 
 import convlog
-from convlog.cli import files, prompts
+from convlog.cli import files, prompts, times
 from convlog.cli.options import Settings, command, record_options, require_subject, stacked, subject_options
 from convlog.cli.output import Printer, counted, err, out, print_json, progress
 
 Report = TypeVar("Report", convlog.Erasure, convlog.Redaction)
 
 _SHOWN = 20  # lines of one kind; --json has them all
-_HOURS = {"h": 1, "hour": 1, "d": 24, "day": 24, "w": 168, "week": 168, "y": 8760, "year": 8760}
 
 _guarded = stacked(
     click.option("--dry-run", is_flag=True, help="Only show what it would do."), prompts.yes_option, record_options
 )
 _receipt = click.option("--receipt", type=Path, metavar="FILE", help="Add the receipt to this file.")
-
-
-def _duration(text: str) -> timedelta:
-    parts = re.fullmatch(r"([0-9]{1,5}) ?([a-z]+?)s?", text.strip().lower())
-    if parts is None or parts[2] not in _HOURS:
-        raise click.BadParameter(f"{text!r}: write it like 180d, 12h, 6w or 2y")
-    return timedelta(hours=int(parts[1]) * _HOURS[parts[2]])
 
 
 @command
@@ -52,7 +42,7 @@ def erase(settings: Settings, everything: bool, receipt: Path | None, yes: bool,
 
 
 @command
-@click.option("--inactive-for", type=_duration, metavar="TIME", help="Like 180d, 12h, 6w or 2y.")
+@click.option("--inactive-for", type=times.duration, metavar="TIME", help="Like 180d, 12h, 6w or 2y.")
 @click.option("--deleted", is_flag=True, help="Only the sessions that the application deleted.")
 @_receipt
 @_guarded

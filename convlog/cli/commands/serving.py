@@ -2,6 +2,8 @@
 
 import os
 import sys
+from contextlib import suppress
+from datetime import UTC, datetime
 from importlib.util import find_spec
 
 import click
@@ -42,15 +44,26 @@ def serve(settings: Settings, host: str, port: int, names: tuple[str, ...]) -> N
         server.run(app, listener)
 
 
+def _expiry(text: str) -> datetime:
+    with suppress(click.BadParameter, OverflowError):
+        return datetime.now(UTC) + times.duration(text)
+    return times.instant(text)
+
+
 @command
 @click.argument("name")
 @click.option("--role", type=click.Choice(["read", "write", "review", "admin"]), default="read", show_default=True)
+@click.option("--user", metavar="ID", help="Reach only this user.")
+@click.option("--expires", type=_expiry, metavar="TIME", help="Like 12h or 30d, or a date and time.")
 @actor_option
-def grant(settings: Settings, name: str, role: convlog.Role, actor: str | None) -> None:
+def grant(
+    settings: Settings, name: str, role: convlog.Role, user: str | None, expires: datetime | None, actor: str | None
+) -> None:
     """Events that are written with the token get NAME as their actor."""
     log = settings.open(create=True)
-    secret = log.create_token(name, role, actor=actor)
-    settings.report({"name": name, "role": role, "tenant": log.tenant, "token": secret}, secret)
+    secret = log.create_token(name, role, user=user, expires=expires, actor=actor)
+    limits = {"user": user, "expires": expires}
+    settings.report({"name": name, "role": role, "tenant": log.tenant, "token": secret} | limits, secret)
     if out.console:
         err.line(("Keep it now: only its hash is stored.", "dim"))
 
@@ -58,9 +71,13 @@ def grant(settings: Settings, name: str, role: convlog.Role, actor: str | None) 
 @command
 def tokens(settings: Settings) -> None:
     found = settings.open().tokens()
+    rows = (
+        [t.role, times.local(t.created), times.local(t.expires) if t.expires else "", t.user or "", t.name]
+        for t in found
+    )
     if settings.json:
         print_json(found)
-    elif not out.table(["ROLE", "CREATED", "NAME"], ([t.role, times.local(t.created), t.name] for t in found)):
+    elif not out.table(["ROLE", "CREATED", "EXPIRES", "USER", "NAME"], rows):
         err.line("There are no tokens. `convlog grant NAME` makes one.")
 
 

@@ -7,7 +7,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from convlog.server.api import reading, reported, tenant, tools, writing
+from convlog.server.api import reading, reported, tenant, tokens, tools, writing
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -18,7 +18,7 @@ OPENAPI = OpenAPIConfig(
     components=Components(security_schemes={"token": SecurityScheme(type="http", scheme="bearer")}),
     security=[{"token": []}],
     render_plugins=[JsonRenderPlugin()],
-    openapi_router=Router("/v1", route_handlers=[], include_in_schema=False, opt={"role": "read"}),
+    openapi_router=Router("/v1", route_handlers=[], include_in_schema=False, opt={"role": "read", "limited": True}),
 )
 
 
@@ -31,7 +31,15 @@ async def _methods() -> Response[None]:
 def router() -> Router:
     return Router(
         "/v1",
-        route_handlers=[_methods, *reading.ROUTES, *writing.ROUTES, *tools.ROUTES, *reported.ROUTES, *tenant.ROUTES],
+        route_handlers=[
+            _methods,
+            *reading.ROUTES,
+            *writing.ROUTES,
+            *tools.ROUTES,
+            *reported.ROUTES,
+            *tenant.ROUTES,
+            *tokens.ROUTES,
+        ],
         request_max_body_size=MAX_BODY_BYTES,
         opt={"exclude_from_csrf": True},
     )

@@ -54,7 +54,7 @@ class CallDetail(msgspec.Struct):
     response: Any
 
 
-@get("/window", "read")
+@get("/window", "read", limited=True)
 def window(
     caller: Caller,
     session: SessionId,
@@ -73,13 +73,13 @@ def window(
     return Window((chat if at is None else chat.at(at)).window(last, tokens=tokens, alternate=alternate), version)
 
 
-@get("/session", "read")
+@get("/session", "read", limited=True)
 def describe(caller: Caller, session: SessionId) -> convlog.SessionInfo:
     """One session's user, title, version and parent."""
     return caller.log.session(session).info()
 
 
-@get("/messages", "read")
+@get("/messages", "read", limited=True)
 def messages(
     caller: Caller, session: SessionId, at: At = None, cursor: Cursor = None, limit: Limit = 50
 ) -> Page[convlog.Entry]:
@@ -91,14 +91,14 @@ def messages(
     return Page(found[-limit:], paging.cursor_of(found[1].version) if len(found) > limit else None)
 
 
-@get("/events", "read")
+@get("/events", "read", limited=True)
 def events(caller: Caller, session: SessionId, cursor: Cursor = None, limit: Versions = 100) -> Page[EventRecord]:
     """Every event, inherited ones too, oldest first."""
     span = VersionRange.forwards(caller.started(session), cursor, limit)
     return span.page(map(EventRecord.of, span.events()))
 
 
-@get("/latest", "read")
+@get("/latest", "read", limited=True)
 def latest(caller: Caller, session: SessionId, kind: Kind, key: EventKey = None) -> EventRecord:
     """The newest event of one of your own kinds."""
     if (found := caller.started(session).latest(kind, key)) is None:
@@ -106,14 +106,14 @@ def latest(caller: Caller, session: SessionId, kind: Kind, key: EventKey = None)
     return EventRecord.of(found)
 
 
-@get("/audit", "read")
+@get("/audit", "read", limited=True)
 def audit(caller: Caller, session: SessionId, cursor: Cursor = None, limit: Versions = 100) -> Page[AuditRow]:
     """Who did what and when, oldest first."""
     span = VersionRange.forwards(caller.started(session), cursor, limit)
     return span.page(msgspec.convert(row, AuditRow) for row in span.audit())
 
 
-@get("/facts", "read")
+@get("/facts", "read", limited=True)
 def facts(caller: Caller, session: Either = None, user: User = None, at: At = None) -> Facts:
     """Facts, each with its source.
 
@@ -126,7 +126,7 @@ def facts(caller: Caller, session: Either = None, user: User = None, at: At = No
     return Facts(caller.log.facts(user))
 
 
-@get("/calls", "read")
+@get("/calls", "read", limited=True)
 def calls(caller: Caller, session: SessionId, cursor: Cursor = None, limit: Versions = 100) -> Page[CallSummary]:
     """Recorded model calls, oldest first.
 
@@ -136,14 +136,14 @@ def calls(caller: Caller, session: SessionId, cursor: Cursor = None, limit: Vers
     return span.page(span.calls())
 
 
-@get("/call", "read")
+@get("/call", "read", limited=True)
 def call(caller: Caller, session: SessionId, version: Version) -> CallDetail:
     """The call behind a version: what the model was told, and what it said."""
     found = caller.log.session(session).call(version)
     return CallDetail(paging.summary(found), found.exact, found.sent, found.response)
 
 
-@get("/request", "read", media_type="application/octet-stream")
+@get("/request", "read", limited=True, media_type="application/octet-stream")
 def request_body(caller: Caller, session: SessionId, version: Version) -> Response[bytes]:
     """That call's request, byte for byte.
 

@@ -36,7 +36,7 @@ class ClientError(Exception):
     """What the client says broke its call."""
 
 
-@post("/calls", "write")
+@post("/calls", "write", limited=True)
 def report_call(caller: Caller, session: SessionId, data: JSONBody[ReportedCall]) -> CallSummary:
     """Record a model call that you made, with its new messages and its reply.
 

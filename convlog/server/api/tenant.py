@@ -74,7 +74,7 @@ class Health(msgspec.Struct):
     status: str
 
 
-@get("/sessions", "read")
+@get("/sessions", "read", limited=True)
 def sessions(
     caller: Caller,
     user: User = None,
@@ -87,7 +87,7 @@ def sessions(
     return paging.sessions(caller.log, user, _instant(since), _instant(until), cursor, limit)
 
 
-@get("/search", "read", slow=True)
+@get("/search", "read", limited=True, slow=True)
 def search(
     caller: Caller,
     q: Words = None,
@@ -113,7 +113,7 @@ def search(
     return paging.hits(caller.log, q or "", user, cursor, limit, using=using, sandboxes=sandboxes, **filters)
 
 
-@post("/verify", "read", slow=True)
+@post("/verify", "read", noted=False, slow=True)
 def verify(caller: Caller, data: JSONBody[Verify]) -> Verified:
     """Check all that is stored for the tenant.
 

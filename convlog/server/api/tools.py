@@ -59,7 +59,7 @@ class Decision(RequestBody):
     meta: Object | None = None
 
 
-@post("/start-tool", "write")
+@post("/start-tool", "write", limited=True)
 def start_tool(caller: Caller, session: SessionId, data: JSONBody[ToolStart]) -> Written:
     """Log that a tool is about to run.
 
@@ -70,7 +70,7 @@ def start_tool(caller: Caller, session: SessionId, data: JSONBody[ToolStart]) ->
     return Written(chat.start_tool(data.tool, data.arguments, **ids, actor=caller.name, meta=data.meta))
 
 
-@post("/finish-tool", "write")
+@post("/finish-tool", "write", limited=True)
 def finish_tool(caller: Caller, session: SessionId, data: JSONBody[ToolEnd]) -> Written:
     """Log how a tool ended.
 
@@ -85,7 +85,7 @@ def finish_tool(caller: Caller, session: SessionId, data: JSONBody[ToolEnd]) -> 
     return Written(chat.finish_tool(data.started, data.result, error=data.error, actor=caller.name, meta=data.meta))
 
 
-@post("/request-approval", "write")
+@post("/request-approval", "write", limited=True)
 def request_approval(caller: Caller, session: SessionId, data: JSONBody[ApprovalRequest]) -> convlog.Approval:
     """Ask a person to allow one run of a tool with these arguments.
 
@@ -96,25 +96,25 @@ def request_approval(caller: Caller, session: SessionId, data: JSONBody[Approval
     )
 
 
-@post("/approve", "review")
+@post("/approve", "review", limited=True)
 def approve(caller: Caller, session: SessionId, data: JSONBody[Decision]) -> convlog.Approval:
     """Allow the run. A second decision is a conflict."""
     return caller.started(session).approve(data.id, actor=caller.name, comment=data.comment, meta=data.meta)
 
 
-@post("/deny", "review")
+@post("/deny", "review", limited=True)
 def deny(caller: Caller, session: SessionId, data: JSONBody[Decision]) -> convlog.Approval:
     """Refuse the run. A second decision is a conflict."""
     return caller.started(session).deny(data.id, actor=caller.name, comment=data.comment, meta=data.meta)
 
 
-@get("/approval", "read")
+@get("/approval", "read", limited=True)
 def approval(caller: Caller, session: SessionId, id: ApprovalId) -> convlog.Approval:
     """How one approval stands."""
     return caller.started(session).approval(id)
 
 
-@get("/approvals", "read")
+@get("/approvals", "read", limited=True)
 def approvals(caller: Caller, user: User = None, cursor: Cursor = None, limit: Limit = 50) -> Page[convlog.Approval]:
     """The approvals that wait for a decision, oldest first."""
     waiting = sorted(caller.log.approvals(user=user), key=_place)

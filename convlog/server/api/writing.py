@@ -88,7 +88,7 @@ class Assign(RequestBody):
     meta: Object | None = None
 
 
-@post("/messages", "write")
+@post("/messages", "write", limited=True)
 def append(caller: Caller, session: SessionId, data: JSONBody[Append], key: Key = None) -> Written:
     """Append messages, atomically.
 
@@ -101,7 +101,7 @@ def append(caller: Caller, session: SessionId, data: JSONBody[Append], key: Key 
     )
 
 
-@post("/facts", "write")
+@post("/facts", "write", limited=True)
 def remember(caller: Caller, session: SessionId, data: JSONBody[Remember]) -> Written:
     """Set facts about the session's user.
 
@@ -111,13 +111,13 @@ def remember(caller: Caller, session: SessionId, data: JSONBody[Remember]) -> Wr
     return Written(chat.remember(data.facts, about=data.about, actor=caller.name, meta=data.meta))
 
 
-@post("/forget", "write")
+@post("/forget", "write", limited=True)
 def forget(caller: Caller, session: SessionId, data: JSONBody[Forget]) -> Written:
     """Remove facts, wherever they were learned."""
     return Written(caller.started(session).forget(*data.names, actor=caller.name, meta=data.meta))
 
 
-@post("/reduce", "write")
+@post("/reduce", "write", limited=True)
 def reduce(caller: Caller, session: SessionId, data: JSONBody[Reduce]) -> Written:
     """Let a summary stand, in the window, for the messages up to a version.
 
@@ -128,7 +128,7 @@ def reduce(caller: Caller, session: SessionId, data: JSONBody[Reduce]) -> Writte
     return Written(chat.reduce(data.through, data.summary, read_at=data.read_at, actor=caller.name, meta=data.meta))
 
 
-@post("/undo", "write")
+@post("/undo", "write", limited=True)
 def undo(caller: Caller, session: SessionId, data: JSONBody[Undo]) -> Written:
     """Retract the message that was last at version `expect`.
 
@@ -143,14 +143,14 @@ def undo(caller: Caller, session: SessionId, data: JSONBody[Undo]) -> Written:
         raise
 
 
-@post("/label", "write")
+@post("/label", "write", limited=True)
 def label(caller: Caller, session: SessionId, data: JSONBody[Label]) -> Written:
     """Set the title, whether it is archived, or both."""
     chat = caller.started(session)
     return Written(chat.label(title=data.title, archived=data.archived, actor=caller.name, meta=data.meta))
 
 
-@post("/events", "write")
+@post("/events", "write", limited=True)
 def emit(caller: Caller, session: SessionId, data: JSONBody[Emit]) -> Written:
     """Log an event of your own. Its `kind` needs a dot, like `shop.feedback`.
 
@@ -160,13 +160,13 @@ def emit(caller: Caller, session: SessionId, data: JSONBody[Emit]) -> Written:
     return Written(caller.log.session(session, user=fields.pop("user")).emit(**fields, actor=caller.name))
 
 
-@post("/assign", "write")
+@post("/assign", "write", limited=True)
 def assign(caller: Caller, session: SessionId, data: JSONBody[Assign]) -> Written:
     """Give an anonymous session, and its whole fork family, a user."""
     return Written(caller.started(session).assign(data.user, actor=caller.name, meta=data.meta))
 
 
-@post("/fork", "write", status=201)
+@post("/fork", "write", limited=True, status=201)
 def fork(caller: Caller, session: SessionId, data: JSONBody[Fork]) -> convlog.SessionInfo:
     """Branch off now, at a version, or just before a message.
 
@@ -176,7 +176,7 @@ def fork(caller: Caller, session: SessionId, data: JSONBody[Fork]) -> convlog.Se
     return caller.started(session).fork(**options, actor=caller.name).info()
 
 
-@post("/delete", "write")
+@post("/delete", "write", limited=True)
 def delete(caller: Caller, session: SessionId, data: JSONBody[Delete]) -> Deletion:
     """Delete the session and free its id. Its forks live on.
 

@@ -17,7 +17,7 @@ Form = Annotated[Literal["evidence", "archive"], QueryParameter()]
 _FILE_NAMES = {"evidence": "evidence.html", "archive": "export.zip"}
 
 
-@get("/sessions/{key:str}/calls/{version:int}/request", "read")
+@get("/sessions/{key:str}/calls/{version:int}/request", "read", limited=True, noted=False)
 def request_body(caller: Caller, key: Key, version: At) -> Response[bytes]:
     found = caller.log.session(id := id_of(key)).call(version)
     caller.log.note_export("request", sessions=[id], actor=caller.name)
@@ -25,12 +25,12 @@ def request_body(caller: Caller, key: Key, version: At) -> Response[bytes]:
     return Response(found.request, media_type="application/octet-stream", headers=headers)
 
 
-@post("/sessions/{key:str}/export", "read", slow=True)
+@post("/sessions/{key:str}/export", "read", limited=True, noted=False, slow=True)
 def export_session(caller: Caller, key: Key, form: Form) -> Stream:
     return _export(caller, form, session=id_of(key))
 
 
-@post("/users/{key:str}/export", "read", slow=True)
+@post("/users/{key:str}/export", "read", limited=True, noted=False, slow=True)
 def export_user(caller: Caller, key: Key, form: Form) -> Stream:
     return _export(caller, form, user=id_of(key))
 

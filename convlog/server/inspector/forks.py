@@ -21,7 +21,7 @@ class ForkForm(msgspec.Struct):
     sandbox: bool = False
 
 
-@get("/sessions/{key:str}/forks", "read")
+@get("/sessions/{key:str}/forks", "read", limited=True)
 def tree(caller: Caller, key: Key, start: Version = None) -> Html:
     session, info = open_session(caller, id_of(key))
     branches = charts.tree(session.family())
@@ -32,7 +32,7 @@ def tree(caller: Caller, key: Key, start: Version = None) -> Html:
     return render("forks", caller, info=info, branches=shown, start=start, size=_BRANCHES, total=len(branches))
 
 
-@get("/sessions/{key:str}/compare/{other:str}", "read")
+@get("/sessions/{key:str}/compare/{other:str}", "read", limited=True)
 def compare(caller: Caller, key: Key, other: Key, start: Version = None) -> Html:
     sides = [open_session(caller, id_of(each)) for each in (key, other)]
     (session, left), (_, right) = sides
@@ -45,7 +45,7 @@ def compare(caller: Caller, key: Key, other: Key, start: Version = None) -> Html
     return render("compare", caller, info=left, other=right, shared=shared, common=common, columns=columns, **pages)
 
 
-@post("/sessions/{key:str}/fork", "write", status=303)
+@post("/sessions/{key:str}/fork", "write", limited=True, status=303)
 def fork(caller: Caller, key: Key, data: URLEncodedBody[ForkForm]) -> Redirect:
     made = caller.log.session(id_of(key)).fork(data.at, id=data.id or None, sandbox=data.sandbox, actor=caller.name)
     return Redirect(session_url(made.id), status_code=303)

@@ -14,12 +14,12 @@ from convlog.server.inspector.rendering import Html, get, post, render
 _DAYS, _PAGE = 30, 50
 
 
-@get("/status", "read")
+@get("/status", "read", noted=False)
 def status(caller: Caller) -> Html:
     return _status(caller, [])
 
 
-@post("/status", "read", slow=True)
+@post("/status", "read", noted=False, slow=True)
 def verify(caller: Caller) -> Html:
     report = caller.log.verify()
     Notes.of(caller).verified[caller.log.tenant] = LastVerification(
@@ -28,7 +28,7 @@ def verify(caller: Caller) -> Html:
     return _status(caller, report.problems[:200])
 
 
-@get("/approvals", "read")
+@get("/approvals", "read", limited=True)
 def approvals(caller: Caller, start: Version = None) -> Html:
     waiting, start = caller.log.approvals(), start or 0
     return render(
@@ -36,12 +36,12 @@ def approvals(caller: Caller, start: Version = None) -> Html:
     )
 
 
-@get("/record", "admin")
+@get("/record", "admin", noted=False)
 def record(caller: Caller, before: Version = None) -> Html:
     return render("record", caller, actions=caller.log.recent_actions(before, _PAGE), before=before)
 
 
-@get("/docs", "read")
+@get("/docs", "read", limited=True, noted=False)
 def docs(caller: Caller) -> Html:
     return render("docs", caller, api=caller.request.app.openapi_schema.to_schema())
 

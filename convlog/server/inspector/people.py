@@ -12,27 +12,30 @@ _PAGE = 25
 _EXCERPT, _LEAD = 400, 100  # characters of a hit, and how many of them come before the word
 
 
-@get("/", "read")
+@get("/", "read", limited=True)
 def sessions(caller: Caller, user: Text = "", since: Text = "", until: Text = "", cursor: Text = "") -> Html:
     page = paging.sessions(caller.log, user or None, _day(since, time.min), _day(until, time.max), cursor, _PAGE)
     return render("sessions", caller, page=page, filters={"user": user, "since": since, "until": until}, cursor=cursor)
 
 
-@get("/search", "read", slow=True)
+@get("/search", "read", limited=True, noted=False, slow=True)
 def search(caller: Caller, q: Text = "", user: Text = "", cursor: Text = "") -> Html:
     page = paging.hits(caller.log, q, user or None, cursor, _PAGE)
-    if page.items:
-        caller.log.note_view("search", user=user or None, actor=caller.name)
-    indexed = any(status.name == "search" and status.table for status in caller.log.status())
+    if q:
+        caller.saw("search", user=user or None)
+    indexed = caller.token.user is not None or any(
+        status.name == "search" and status.table for status in caller.log.status()
+    )
     found = [(hit, _around(convlog.message_text(hit.message), q)) for hit in page.items]
     return render("search", caller, found=found, next=page.next, q=q, user=user, indexed=indexed)
 
 
-@get("/users/{key:str}", "read")
+@get("/users/{key:str}", "read", limited=True)
 def person(caller: Caller, key: Key) -> Html:
     user = id_of(key)
-    caller.log.note_view("facts", user=user, actor=caller.name)
     page = paging.sessions(caller.log, user, None, None, None, 10)
+    if not caller.saw("facts", user=user):
+        raise convlog.NotFoundError(f"there is no user {user!r} in tenant {caller.log.tenant!r}")
     return render("user", caller, user=user, facts=caller.log.facts(user), page=page)
 
 

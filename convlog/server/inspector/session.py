@@ -18,7 +18,7 @@ Last = Annotated[int, QueryParameter(ge=1, le=200)]
 _CHAT, _TABLE = 60, 150  # versions to a page
 
 
-@get("/sessions/{key:str}", "read")
+@get("/sessions/{key:str}", "read", limited=True)
 def conversation(caller: Caller, key: Key, v: Version = None, to: Version = None, last: Last = 20) -> Html:
     """`v` is the version that the session is seen at, and `to` the last one on this page of it."""
     session, info = open_session(caller, id_of(key))
@@ -28,7 +28,7 @@ def conversation(caller: Caller, key: Key, v: Version = None, to: Version = None
     return render("conversation", caller, info=info, v=v, last=last, span=span, lines=chat.lines(past, span), **views)
 
 
-@get("/sessions/{key:str}/calls", "read")
+@get("/sessions/{key:str}/calls", "read", limited=True)
 def calls(caller: Caller, key: Key, to: Version = None) -> Html:
     session, info = open_session(caller, id_of(key))
     found = (span := VersionRange.ending(session, to, _TABLE)).calls()
@@ -36,7 +36,7 @@ def calls(caller: Caller, key: Key, to: Version = None) -> Html:
     return render("calls", caller, info=info, span=span, calls=found, chart=chart)
 
 
-@get("/sessions/{key:str}/calls/{version:int}", "read")
+@get("/sessions/{key:str}/calls/{version:int}", "read", limited=True)
 def call(caller: Caller, key: Key, version: At) -> Html:
     session, info = open_session(caller, id_of(key))
     found = session.call(version)
@@ -44,14 +44,14 @@ def call(caller: Caller, key: Key, version: At) -> Html:
     return render("call", caller, info=info, call=found, raw=raw, settings=_settings(found))
 
 
-@get("/sessions/{key:str}/audit", "read")
+@get("/sessions/{key:str}/audit", "read", limited=True)
 def audit(caller: Caller, key: Key, to: Version = None) -> Html:
     session, info = open_session(caller, id_of(key))
     span = VersionRange.ending(session, to, _TABLE)
     return render("audit", caller, info=info, span=span, rows=list(span.audit()))
 
 
-@get("/sessions/{key:str}/events/{version:int}", "read")
+@get("/sessions/{key:str}/events/{version:int}", "read", limited=True)
 def event(caller: Caller, key: Key, version: At) -> Html:
     session, info = open_session(caller, id_of(key))
     [found] = VersionRange.ending(session.at(version), None, 1).events()

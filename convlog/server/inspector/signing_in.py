@@ -37,7 +37,7 @@ async def sign_in(request: AnyRequest, data: URLEncodedBody[SignIn]) -> Redirect
     return response
 
 
-@post("/sign-out", "read", status=303)
+@post("/sign-out", "read", limited=True, noted=False, status=303)
 def sign_out(caller: Caller) -> Redirect:
     response = Redirect("/sign-in", status_code=303)
     response.delete_cookie(Gate.of(caller.request).cookie)
