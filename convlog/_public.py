@@ -6,6 +6,7 @@ from convlog.domain.dialects import read as read_message
 from convlog.domain.entries import Entry
 from convlog.domain.events import Event
 from convlog.domain.facts import Fact
+from convlog.domain.feedback import Feedback
 from convlog.domain.tokens import estimate_tokens
 from convlog.domain.tools import Approval
 from convlog.domain.transcript import Transcript
@@ -75,6 +76,7 @@ __all__ = [
     "Excerpt",
     "Export",
     "Fact",
+    "Feedback",
     "Fold",
     "ForbiddenError",
     "HeldError",

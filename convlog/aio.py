@@ -23,6 +23,7 @@ from convlog.projecting.upcasts import Steps
 from convlog.proof import methods as proof
 from convlog.recording.methods import SessionRecorder
 from convlog.recording.scopes import Target
+from convlog.repository.pricing import GivenPrices
 from convlog.session import Session as SyncSession
 from convlog.session import session_id
 from convlog.waiting import Workers
@@ -164,6 +165,8 @@ class Session(Past, SessionRecorder):
     forget = _awaited(SyncSession.forget)
     label = _awaited(SyncSession.label)
     emit = _awaited(SyncSession.emit)
+    feedback = _awaited(SyncSession.feedback)
+    withdraw_feedback = _awaited(SyncSession.withdraw_feedback)
     claim = _awaited(SyncSession.claim)
     request_approval = _awaited(SyncSession.request_approval)
     approve = _awaited(SyncSession.approve)
@@ -254,6 +257,7 @@ class Log(_Handle[sync.Log]):
     rebuild = _awaited(sync.Log.rebuild)
     status = _awaited(sync.Log.status)
     catch_up = _awaited(sync.Log.catch_up)
+    feedback = _awaited(sync.Log.feedback)
     daily = _awaited(sync.Log.daily)
     drop_table = _awaited(sync.Log.drop_table)
     feed = _paged(sync.Log.feed)
@@ -313,6 +317,7 @@ def open(
     upcasts: Steps | None = None,
     create: bool = True,
     pool_size: int = 10,
+    prices: GivenPrices = None,
 ) -> Log:
     """As `convlog.open`. Use it with `async with`, or `await` it."""
     make = functools.partial(
@@ -324,5 +329,6 @@ def open(
         upcasts=upcasts,
         create=create,
         pool_size=pool_size,
+        prices=prices,
     )
     return Log(_Threads(values.whole(pool_size, "pool_size", 1)), make, tenant, owns_store=True)

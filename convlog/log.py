@@ -16,16 +16,18 @@ from convlog.privacy.access import Access
 from convlog.privacy.methods import Privacy
 from convlog.projecting import plugins
 from convlog.projecting.methods import Projections
+from convlog.projecting.opinions import Opinions
 from convlog.projecting.plugins import Given, Plugins
 from convlog.projecting.projection import Fold
 from convlog.projecting.upcasts import Steps
 from convlog.proof.methods import Proof
 from convlog.recording.methods import Recorder
-from convlog.repository import approvals, listing, profiles, users
+from convlog.repository import approvals, listing, pricing, profiles, users
 from convlog.repository.database import Database
 from convlog.repository.folding import USER_FACTS, FoldRunner
 from convlog.repository.handles import AllTenants, SessionRef, TenantRef
 from convlog.repository.listing import SessionInfo
+from convlog.repository.pricing import GivenPrices
 from convlog.sealing.keys import parse_key
 from convlog.search.methods import Searching
 from convlog.session import Session, session_id
@@ -40,17 +42,21 @@ def open(
     upcasts: Steps | None = None,
     create: bool = True,
     pool_size: int = 10,
+    prices: GivenPrices = None,
 ) -> "Log":
     """Open `postgresql://...` or `sqlite:///path`. `url` and `key` default to `CONVLOG_URL` and `CONVLOG_KEY`.
 
-    An empty database is set up on the way, unless `create` is False.
+    An empty database is set up on the way, unless `create` is False. `prices` are your own for some models: a dict, or
+    the path of a file, by default `CONVLOG_PRICES`.
     """
     tenant, installed = values.name(tenant, "tenant"), Plugins(projections, upcasts)
     key = os.environ.get("CONVLOG_KEY") if key is None else key
     parsed = None if key is None else parse_key(key)  # an empty key is an error: it must not pass for having none
+    own_prices = pricing.load(prices)
     store = stores.connect(_url(url), create=create, pool_size=values.whole(pool_size, "pool_size", 1))
     try:
-        return Log(TenantRef(Database(store, parsed, create), tenant), installed, owns_store=True)
+        pricing.OWN[database := Database(store, parsed, create)] = own_prices
+        return Log(TenantRef(database, tenant), installed, owns_store=True)
     except BaseException:
         store.close()
         raise
@@ -76,7 +82,7 @@ def _url(url: str | None) -> str:
     return url
 
 
-class Log(Access, Privacy, Projections, Proof, Recorder, Searching, Transfer):
+class Log(Access, Opinions, Privacy, Projections, Proof, Recorder, Searching, Transfer):
     """One tenant's view of a store. It is safe to share between threads."""
 
     def __init__(self, ref: TenantRef, plugins: Plugins, owns_store: bool = False) -> None:
@@ -148,7 +154,7 @@ class Log(Access, Privacy, Projections, Proof, Recorder, Searching, Transfer):
         plugin = self._plugins.get(name)
         if not isinstance(plugin, Fold) or plugin.scope != "user":
             raise InvalidInputError(f"projection {name!r} is not about a user; ask a session for it")
-        return plugins.result(plugin, self._fold(user, self._plugins.runner(plugin)), None)
+        return plugins.result(plugin, self._fold(user, self._plugins.runner(plugin).for_user(user)), None)
 
     def remember(self, user: str, facts: Mapping[str, Any], *, actor: str | None = None, meta: Meta = None) -> None:
         """Set facts about a user, outside any conversation."""

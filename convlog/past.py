@@ -207,11 +207,12 @@ class Past:
     def view(self, name: str) -> Any:
         """Any projection, for this session: a fold's value, or a table's rows."""
         plugin, head = self._plugins.get(name), self._head()
+        user = head.state.user if head else self._ref.user
         if isinstance(plugin, Table):
             events = head.history.upto(head.state.version) if head else ()
-            rows = plugins.Tabulator(plugin, self._plugins.upcast).rows(events, self._ref.tenant.name)
+            rows = plugins.Tabulator(plugin, self._plugins.upcast).rows(events, self._ref.tenant.name, user)
             return plugins.result(plugin, rows)
-        runner = self._plugins.runner(plugin)
+        runner = self._plugins.runner(plugin).for_user(user)
         if plugin.scope == "user":
             state = self._fold_facts(head, runner)
         else:
@@ -228,7 +229,9 @@ class Past:
         tabulator, head = plugins.Tabulator(plugin, self._plugins.upcast), self._head()
         first = 0 if after is None else values.whole(after, "after") + 1
         events = head.history.read([(first, head.state.version)]) if head else ()
-        return (row for event in events for row in tabulator.rows([event], tenant.name))
+        return (
+            row for event in events for row in tabulator.rows([event], tenant.name, head.state.user if head else None)
+        )
 
     def _head(self, reach: int = 0, *, facts: bool = False) -> Head | None:
         if self._moment is _NOW:

@@ -161,6 +161,28 @@ class Session(Past, SessionRecorder):
         options: dict[str, Any] = {"key": key, "protocol": protocol, "about": about, "schema": schema, "expect": expect}
         return self._write(commands.emit(kind, data, **options, actor=actor, meta=meta))
 
+    def feedback(
+        self,
+        version: int,
+        score: float | None = None,
+        *,
+        comment: str | None = None,
+        name: str = "rating",
+        actor: str | None = None,
+        meta: Meta = None,
+    ) -> int:
+        """Give a message a score, a comment or both. True counts as 1 and False as 0.
+
+        It takes the place of the same actor's earlier feedback on that message under the same `name`.
+        """
+        return self._write(commands.feedback(version, score, comment=comment, name=name, actor=actor, meta=meta))
+
+    def withdraw_feedback(
+        self, version: int, *, name: str = "rating", actor: str | None = None, meta: Meta = None
+    ) -> int:
+        """Take back an actor's feedback on a message. It stays in the log."""
+        return self._write(commands.withdraw_feedback(version, name=name, actor=actor, meta=meta))
+
     def claim(self, name: str, *, actor: str | None = None, meta: Meta = None) -> bool:
         """True the first time that a name is claimed in this session, its ancestors or any of their forks."""
         draft = sign(Claimed(name=values.name(name, "a claim's name")), actor, meta)

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import structs
 
 from convlog.domain import drafting, tools, values
+from convlog.domain import feedback as opinions
 from convlog.domain.drafting import sign, signed
 from convlog.domain.events import (
     ApprovalDecided,
@@ -22,6 +23,7 @@ from convlog.domain.events import (
     Confirmed,
     Emitted,
     Event,
+    FeedbackGiven,
     Forked,
     MessageAppended,
     ProfileUpdated,
@@ -129,6 +131,19 @@ class FinishTool(Command[ToolFinished], frozen=True):
     found: Event | None = None  # the event at the version where the tool is said to have started
 
 
+class Rated(NamedTuple):
+    """The message that feedback is about, in the fields of `FeedbackGiven`."""
+
+    about: int
+    origin: int
+    call: int | None
+    model: str | None
+
+
+class GiveFeedback(Command[FeedbackGiven], frozen=True):
+    found: Rated | None = None  # None if no message has that version
+
+
 class Parent(NamedTuple):
     """What a fork takes from its parent as that is now, and not as it was at the fork point."""
 
@@ -233,6 +248,26 @@ def emit(
         drafting.draft_own(kind, data, schema, key, protocol), about=values.optional_whole(about, "about")
     )
     return Emit([sign(draft, actor, meta)], _expected(expect))
+
+
+def feedback(
+    version: int,
+    score: float | None = None,
+    *,
+    comment: str | None = None,
+    name: str = "rating",
+    actor: str | None = None,
+    meta: Meta = None,
+) -> GiveFeedback:
+    """Give or change an opinion of a message."""
+    return GiveFeedback([sign(opinions.draft(version, score, comment, name), actor, meta)])
+
+
+def withdraw_feedback(
+    version: int, *, name: str = "rating", actor: str | None = None, meta: Meta = None
+) -> GiveFeedback:
+    """Take back an opinion of a message."""
+    return GiveFeedback([sign(opinions.draft_withdrawal(version, name), actor, meta)])
 
 
 def checked_together(given: Sequence[object]) -> list[Command[Event]]:

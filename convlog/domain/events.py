@@ -4,12 +4,13 @@ Fields that hold a version use 0 for "none": version 0 is always `started`, whic
 """
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, ClassVar, Self
 
 import msgspec
 from msgspec.structs import replace
 
-from convlog.domain import dialects
+from convlog.domain import dialects, money
 from convlog.domain.values import from_micros
 
 ROW_FIELDS = ("session", "stream", "version", "micros", "link", "masked")  # those of an event that its payload lacks
@@ -30,6 +31,7 @@ class Event(msgspec.Struct, kw_only=True, omit_defaults=True):
     actor: str | None = None
     meta: dict[str, Any] | None = None
     trace: str | None = None  # the id of the OpenTelemetry trace that it was written in
+    user: str | None = None  # a projection gets the session's user here. Only the kinds that repeat the field store one
 
     @property
     def time(self) -> datetime:
@@ -58,6 +60,7 @@ class Started(Event, kw_only=True):
     id: str
     user: str | None = None
     source_micros: int | None = None  # when it began, if it was imported
+    anonymous: bool = False  # only a projection sees this: the session began with no user, and `user` was assigned
     trial: bool = False  # it lists a tenant's experiments, and is nobody's conversation
 
 
@@ -246,6 +249,27 @@ class ToolFinished(Event, kw_only=True):
     call_id: str | None = None
     result: str | None = None
     error: str | None = None
+    started_micros: int | None = None  # when its start was written
+
+    @property
+    def duration(self) -> float | None:
+        """Seconds since its start was written. None if the event does not say when that was."""
+        return None if self.started_micros is None else (self.micros - self.started_micros) / 1e6
+
+
+class FeedbackGiven(Event, kw_only=True):
+    """Its `actor`'s opinion of a message. It takes the place of their earlier one with the same `name`."""
+
+    kind = "feedback-given"
+
+    about: int  # the message, which may be inherited
+    origin: int = 0  # the stream that holds the message
+    name: str = "rating"
+    score: float | None = None
+    comment: str | None = None
+    withdrawn: bool = False
+    call: int | None = None  # the recorded call that produced the message, and the model that answered it
+    model: str | None = None
 
 
 Part = int | tuple[int, ...]
@@ -296,6 +320,12 @@ class ModelAnswered(Recorded, kw_only=True):
     streamed: bool = False
     error: str | None = None
     interrupted: bool = False  # the caller stopped, or the response broke off
+    picodollars: int | None = None  # what it cost, at the prices of its day
+
+    @property
+    def cost(self) -> Decimal | None:
+        """What the call cost, in US dollars. None if that is unknown."""
+        return money.to_dollars(self.picodollars)
 
 
 class Deleted(Event, kw_only=True):

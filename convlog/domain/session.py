@@ -54,7 +54,11 @@ def decide(state: State, command: Command[Event]) -> Sequence[Event]:
         case commands.FinishTool(drafts=[draft], found=started):
             if not isinstance(started, ToolStarted):
                 raise InvalidInputError(f"session {state.id!r}: no tool was started at version {draft.about}")
-            return [replace(draft, tool=started.tool, call_id=started.call_id)]
+            return [replace(draft, tool=started.tool, call_id=started.call_id, started_micros=started.micros or None)]
+        case commands.GiveFeedback(drafts=[draft], found=rated):
+            if rated is None:
+                raise NotFoundError(f"session {state.id!r} has no message at version {draft.about}")
+            return [replace(draft, **rated._asdict())]
         case commands.Fork(drafts=[draft], found=parent):
             starts_sandbox = state.sandbox is None and (command.sandbox or parent.sandbox)
             sandbox = parent.revision if starts_sandbox else state.sandbox

@@ -225,6 +225,12 @@ def from_micros(micros: int) -> datetime:
     return _EPOCH + _MICROSECOND * micros
 
 
+def period(since: object, until: object) -> tuple[int, int]:
+    """The microseconds of two optional instants. One that is None sets no limit."""
+    first = -(2**63) if since is None else to_micros(since, "since")
+    return first, 2**63 - 1 if until is None else to_micros(until, "until")
+
+
 def flag(value: object, what: str) -> bool:
     if not isinstance(value, bool):
         raise InvalidInputError(f"{what} must be True or False, not {shown(value)}")

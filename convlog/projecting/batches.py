@@ -2,11 +2,12 @@
 
 import msgspec
 
-from convlog.domain.events import Deleted, Event, MessageAppended, Redacted
+from convlog.domain.events import Assigned, Deleted, Event, MessageAppended, Redacted
 from convlog.errors import ErasedError, Error, ProjectionError, TamperedError
 from convlog.projecting import feed, plugins, queries
 from convlog.projecting.columns import with_vectors
 from convlog.projecting.feed import Positioned
+from convlog.projecting.owners import with_user
 from convlog.projecting.projection import Table
 from convlog.projecting.upcasts import Upcasts
 from convlog.projecting.versions import layout_of
@@ -19,6 +20,7 @@ from convlog.stores.tables import STREAM, Values
 
 _EMBEDDED_EVENTS = 32  # in a batch that calls a model. If a call fails, each retry pays for the whole batch again
 _MESSAGE_BYTES = 32 * 2**20  # a page is bounded by its stored size, and messages may unpack to 200 times that
+REDOING_KINDS = (Redacted.kind, Deleted.kind, Assigned.kind)  # these change the rows of a stream's earlier events
 
 
 class Batch(msgspec.Struct):
@@ -27,7 +29,8 @@ class Batch(msgspec.Struct):
     reached: int
     epoch: int  # the tenant's, when it was read
     rows: list[Values] = []
-    redone: dict[int, int] = {}  # streams that were redacted, and the position below which `rows` replaces theirs
+    redone: dict[int, int] = {}  # streams that were changed, and the position below which `rows` replaces theirs
+    anonymous: set[int] = set()  # the streams that had no user when it was read
     events: int = 0
     error: Error | None = None  # what stopped it at the next position
 
@@ -42,7 +45,8 @@ class Batches:
     def derive(self, tenant: Tenant, after: int, end: End, *, redo: bool = False) -> Batch:
         """One batch, which ends early at an event that the projection or the seal refuses.
 
-        With `redo`, a redaction or a deletion among its events brings back the rows that it took and that belong.
+        With `redo`, a redaction or a deletion among its events brings back the rows that it took and that belong,
+        and an assignment gives the session's earlier rows their user.
         """
         reader, batch, size = self.reader(tenant), Batch(after, end.epoch), 0
         reader.expect(end.epoch)
@@ -51,8 +55,10 @@ class Batches:
             for found in page:
                 if isinstance(found.event, MessageAppended):
                     size += len(found.event.raw)
-                elif redo and self._purged_by(found.event):
+                elif redo and (self._purged_by(found.event) or self._gives_user(tenant, found)):
                     self._redo(tenant, found, batch)
+                if found.event.user is None and found.stream.session:
+                    batch.anonymous.add(found.stream.id)
                 batch.rows += self._rows(tenant, found)
                 batch.reached = found.position
                 batch.events += 1
@@ -81,11 +87,19 @@ class Batches:
     def reader(self, tenant: Tenant) -> feed.Reader:
         if self._reader is None or self._reader.tenant is not tenant:
             kinds = self._table.kinds
-            self._reader = feed.Reader(tenant, None if kinds is None else {*kinds, Redacted.kind, Deleted.kind})
+            self._reader = feed.Reader(tenant, None if kinds is None else {*kinds, *REDOING_KINDS})
         return self._reader
 
     def _purged_by(self, event: Event) -> bool:
         return isinstance(event, Redacted) or (isinstance(event, Deleted) and not self._layout.searchable)
+
+    def _gives_user(self, tenant: Tenant, assignment: Positioned) -> bool:
+        """Whether an event is an assignment that changes earlier rows. If it changes none, no vector is paid again."""
+        if not isinstance(assignment.event, Assigned):
+            return False
+        stream, last, values = assignment.stream, assignment.event.version - 1, self._tabulator.values
+        earlier = History(tenant, stream).read([(stream.base + 1, last)])
+        return any(values(event) != values(with_user(event, assignment.event.user)) for event in earlier)
 
     def _holds(self, stream: Stream) -> bool:
         return self._keeps_deleted or not stream.deleted
@@ -107,5 +121,5 @@ class Batches:
         if self._holds(stream):
             positions = queries.positions(tenant.store, tenant.id, stream.id, first, last)
             for event, position in zip(History(tenant, stream).read([(first, last)]), positions, strict=True):
-                rows += self._rows(tenant, Positioned(position, stream, event))
+                rows += self._rows(tenant, Positioned(position, stream, with_user(event, redaction.event.user)))
         batch.rows, batch.redone[stream.id] = rows, redaction.position

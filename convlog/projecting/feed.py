@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from convlog.domain.events import Erased, Event, ProfileUpdated, Redacted
 from convlog.errors import TamperedError, UnavailableError
 from convlog.projecting import queries
+from convlog.projecting.owners import with_user
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import DETACHED, Chain, Row
 from convlog.sealing.streams import SESSION, USER, Stream
@@ -89,21 +90,34 @@ class Reader:
     def __init__(self, tenant: Tenant, kinds: Collection[str] | None) -> None:
         self.tenant, self._kinds = tenant, None if kinds is None else as_json([*kinds])
         self._streams: dict[int, Stream] = {}
+        self._users: dict[int, str] = {}  # by stream, for those that have one
         self._epoch = -1
 
     def expect(self, epoch: int) -> None:
         """Keys read before an erasure must not be used after it."""
         if epoch != self._epoch:
-            self._streams, self._epoch = {}, epoch
+            self._streams, self._users, self._epoch = {}, {}, epoch
 
     def page(self, after: int, last: int, limit: int = PAGE_ROWS) -> tuple[Iterator[Positioned], int]:
         """Some events after a position, opened lazily, and the position up to which they are all there are."""
         found, reached = self.tenant.store.feed(self.tenant.id, after, last, self._kinds, limit)
         if len(self._streams) > _KEYS_KEPT:
-            self._streams = {}
-        if unknown := {row.stream for _, row in found} - self._streams.keys():
-            self._streams |= self.tenant.streams(unknown)
-        return self._opened(found, self._streams), reached
+            self._streams, self._users = {}, {}
+        if unsettled := {row.stream for _, row in found} - self._users.keys():
+            self._look_up(unsettled)
+        return self._opened(found, self._streams, self._users), reached
+
+    def _look_up(self, ids: Collection[int]) -> None:
+        """Read some streams' keys and users. An anonymous session is read again for each page: it may be assigned."""
+        tenant, streams = self.tenant, self._streams
+        rows = tenant.store.directory.rows(tenant.id, list(ids))
+        streams |= {row.id: tenant.open(row) for row in rows if row.id not in streams}
+        if unknown := {row.owner for row in rows if row.is_session and row.owner} - streams.keys():
+            streams |= tenant.streams(unknown)
+        for row in rows:
+            owner = streams.get(row.owner if row.is_session else row.id)
+            if owner and owner.type == USER:
+                self._users[row.id] = owner.name
 
     def next_position(self, after: int, last: int) -> int | None:
         found, _ = self.tenant.store.feed(self.tenant.id, after, last, self._kinds, 1)
@@ -124,7 +138,9 @@ class Reader:
                 if epoch(self.tenant) == self._epoch:
                     raise
 
-    def _opened(self, found: list[tuple[int, Row]], streams: dict[int, Stream]) -> Iterator[Positioned]:
+    def _opened(
+        self, found: list[tuple[int, Row]], streams: dict[int, Stream], users: dict[int, str]
+    ) -> Iterator[Positioned]:
         """Neighbours from one stream must chain. Any other row is authenticated on its own."""
         chain, previous = Chain(streams), 0
         for position, row in found:
@@ -133,4 +149,7 @@ class Reader:
                 raise TamperedError(f"rows belong to stream {id}, which is gone", None, row.version)
             if id != previous:
                 chain.version, previous = DETACHED, id
-            yield Positioned(position, streams[id], chain.open(row), row.kind)
+            event = chain.open(row)
+            if not isinstance(event, Erased):
+                event = with_user(event, users.get(id))
+            yield Positioned(position, streams[id], event, row.kind)

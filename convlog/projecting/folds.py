@@ -8,6 +8,7 @@ from convlog.domain.events import Event
 from convlog.errors import ErasedError, ProjectionError, TamperedError
 from convlog.progress import Counter
 from convlog.projecting import queries
+from convlog.projecting.owners import for_stream
 from convlog.projecting.reports import Rebuilt
 from convlog.repository import sessions, users
 from convlog.repository.folding import FoldRunner, Point, Saver
@@ -23,13 +24,15 @@ def rebuild(tenant: Tenant, runner: FoldRunner, counter: Counter) -> None:
         for prefix in (f"{runner.name}@", "_"):  # the administrative folds have no name to ask for; reads remake them
             queries.drop_snapshots(tenant.store, tenant.id, page[0].id, page[-1].id, prefix)
     tenant.cache.clear()
-    saver = Saver(tenant.store, tenant.id, runner)
+    savers: dict[str, Saver] = {}  # by label
 
     def fold_again(stream: Stream, row: StreamRow) -> None:
+        own = for_stream(runner, tenant, row)
+        saver = savers.setdefault(own.label, Saver(tenant.store, tenant.id, own))
         if row.parent:  # its ancestors' turn may be still to come, and each of their forks would replay them
-            sessions.fold(History(tenant, stream), row.base, runner)
-        start, events = _replay(tenant, runner, stream, row)
-        runner.advance(start, counter.counting(events), saver.keeper(lambda _place: stream))
+            sessions.fold(History(tenant, stream), row.base, own)
+        start, events = _replay(tenant, own, stream, row)
+        own.advance(start, counter.counting(events), saver.keeper(lambda _place: stream))
 
     for stream, row in _streams(tenant, runner):
         with suppress(ErasedError):  # it went since it was listed
@@ -38,13 +41,14 @@ def rebuild(tenant: Tenant, runner: FoldRunner, counter: Counter) -> None:
             except TamperedError:  # or else a failover lost writes that were listed, but never acknowledged
                 for now in tenant.store.directory.rows(tenant.id, [row.id]):
                     fold_again(stream, now)
-    saver.flush()
+    for saver in savers.values():
+        saver.flush()
 
 
 def check(tenant: Tenant, runner: FoldRunner, counter: Counter, report: Rebuilt) -> None:
     """A removal that overtakes a stream's check looks like a difference, but it dropped the snapshots in question."""
     for stream, row in _streams(tenant, runner):
-        differences = list(_differences(tenant, runner, stream, row, counter))
+        differences = list(_differences(tenant, for_stream(runner, tenant, row), stream, row, counter))
         if differences and tenant.streams([row.id]).get(row.id, stream).epoch == stream.epoch:
             for version, problem in differences:
                 report.differs(stream.session, version, problem)

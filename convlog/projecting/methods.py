@@ -102,7 +102,7 @@ class Projections(LogMethods):
         plugin, columns = self._table(table), set(self.columns(table))
         head = SessionRef(self._ref, values.name(session, "session"), None).require()
         tabulator = Tabulator(plugin, self._plugins.upcast)
-        rows = tabulator.rows(head.history.upto(head.state.version), self._ref.name)
+        rows = tabulator.rows(head.history.upto(head.state.version), self._ref.name, head.state.user)
         result = plugins.result(plugin, [dict(row) for row in rows])
         fits = isinstance(result, list) and all(isinstance(row, dict) and row.keys() == columns for row in result)
         return result if fits and result else rows

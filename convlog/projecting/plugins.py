@@ -12,12 +12,13 @@ from convlog.domain import events as all_events
 from convlog.domain import values
 from convlog.domain.events import Administered, Emitted, Erased, Event, ProfileUpdated
 from convlog.errors import Error, InvalidInputError, NotFoundError, ProjectionError
+from convlog.projecting import owners
 from convlog.projecting.columns import COLUMNS, column, columns_of
 from convlog.projecting.projection import Fold, Row, Table
 from convlog.projecting.upcasts import Steps, Upcasts
-from convlog.repository.folding import FoldRunner
 
 GROUP = "convlog.projections"
+_OWN_PACKAGE = "convlog_projections."
 ADDED_COLUMNS = ("tenant", "session", "version")
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
 _KINDS = {kind for each in vars(all_events).values() if isinstance(kind := getattr(each, "kind", None), str)}
@@ -40,7 +41,8 @@ class Plugins:
     def __init__(self, given: Iterable[Given], upcasts: Steps | None = None) -> None:
         if not isinstance(given, Iterable):
             raise InvalidInputError(f"projections must be a list, not {values.shown(given)}")
-        self._installed = {entry.name: entry for entry in _entry_points(GROUP)}
+        own_first = sorted(_entry_points(GROUP), key=lambda entry: not entry.value.startswith(_OWN_PACKAGE))
+        self._installed = {entry.name: entry for entry in own_first}  # so another package's takes a built-in one's name
         self._loaded: dict[str, Plugin] = {}
         self.upcast = Upcasts(upcasts)
         for plugin in map(checked, given):
@@ -64,7 +66,7 @@ class Plugins:
             self._loaded[name] = plugin
         return self._loaded[name]
 
-    def runner(self, fold: Fold) -> FoldRunner:
+    def runner(self, fold: Fold) -> owners.ViewRunner:
         return runner(fold, self.upcast)
 
 
@@ -156,10 +158,10 @@ def _is_name(name: object) -> bool:
     return isinstance(name, str) and _NAME.fullmatch(name) is not None
 
 
-def runner(fold: Fold, upcast: Upcasts) -> FoldRunner:
+def runner(fold: Fold, upcast: Upcasts) -> owners.ViewRunner:
     """A fold as the repository runs it, with snapshots of its own."""
     step = partial(_apply, fold, upcast)
-    return FoldRunner(fold.name, fold.version, fold.initial, step, fold.state_type, of_user=fold.scope == "user")
+    return owners.ViewRunner(fold.name, fold.version, fold.initial, step, fold.state_type, of_user=fold.scope == "user")
 
 
 def _apply(fold: Fold, upcast: Upcasts, state: Any, event: Event) -> Any:
@@ -194,12 +196,12 @@ class Tabulator:
         except Exception as error:
             raise _failure(table, event, error) from error
 
-    def rows(self, events: Iterable[Event], tenant: str) -> list[Row]:
+    def rows(self, events: Iterable[Event], tenant: str, user: str | None = None) -> list[Row]:
         names = [*ADDED_COLUMNS, *self.columns]
         return [
             dict(zip(names, [tenant, event.session, event.version, *row], strict=True))
             for event in events
-            for row in self.values(event)
+            for row in self.values(owners.with_user(event, user))
         ]
 
     def _checked(self, row: Row) -> tuple[Any, ...]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby, product
 from operator import itemgetter
 
-from convlog.domain.events import Deleted, Redacted
 from convlog.progress import Counter
 from convlog.projecting import feed, folds, follow
+from convlog.projecting.batches import REDOING_KINDS
 from convlog.projecting.plugins import Plugins
 from convlog.projecting.projection import Fold, Table
 from convlog.projecting.reports import Rebuilt
@@ -95,7 +95,9 @@ def _check(stored: StoredTable, tenant: Tenant, counter: Counter, report: Rebuil
             epoch, redacted = batch.epoch, _redacted_after(tenant, cursor.position)
         found = tables.select(live.table, live.layout, tenant.id, after, batch.reached)
         if feed.epoch(tenant) == epoch:
-            _compare(_by_event(batch.rows, redacted), _by_event(found, redacted), report)
+            if _by_event(batch.rows, redacted) != _by_event(found, redacted):  # an assignment moves no epoch
+                redacted = _redacted_after(tenant, cursor.position)
+                _compare(_by_event(batch.rows, redacted), _by_event(found, redacted), report)
             counter.add(batch.events)
             after = batch.reached
     beyond = stored.entry.rows_beyond_cursor(live.table, tenant.id)
@@ -103,8 +105,8 @@ def _check(stored: StoredTable, tenant: Tenant, counter: Counter, report: Rebuil
 
 
 def _redacted_after(tenant: Tenant, position: int) -> set[int]:
-    """A redaction or a deletion takes a stream's rows, which can come back once the follower reaches it."""
-    redactions = feed.Reader(tenant, [Redacted.kind, Deleted.kind]).events(position, feed.safe_end(tenant).position)
+    """The streams whose rows the follower has yet to derive again, for a redaction, a deletion or an assignment."""
+    redactions = feed.Reader(tenant, REDOING_KINDS).events(position, feed.safe_end(tenant).position)
     return {redaction.stream.id for redaction in redactions}
 
 

@@ -75,6 +75,9 @@ class StoredTable:
             position = self.entry.move_repair(tenant.id, repaired)
             if position is None or position < last:  # the tenant was dropped, and may be being stored anew
                 return False
+            if any(row.owner for row in self.store.directory.rows(tenant.id, batch.anonymous)):
+                self.entry.move_repair(tenant.id, after)  # a follower may have given these rows their user since
+                return False
             queries.delete_rows(self.store, table, tenant.id, after, batch.reached)
             if repaired is None:
                 queries.delete_rows(self.store, table, tenant.id, position, FOREVER)

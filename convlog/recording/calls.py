@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +34,7 @@ class Call:
         self.answered: int | None = answered.version if answered else None  # None while it runs, or if its process died
         self.status: int | None = outcome.status or None
         self.latency: float | None = answered.latency if answered else None
+        self.cost: Decimal | None = outcome.cost  # in US dollars, or None if that is unknown
         self.error, self.interrupted, self.streamed = outcome.error, outcome.interrupted, outcome.streamed
 
     def __repr__(self) -> str:

@@ -14,12 +14,13 @@ from typing import Any
 from convlog.domain import values
 from convlog.domain.events import ModelAnswered, ModelCalled
 from convlog.errors import InvalidInputError
-from convlog.recording import prefills, spans, writing
+from convlog.recording import costs, prefills, spans, writing
 from convlog.recording.answers import CallOutcome, ModelResponse
 from convlog.recording.apis import ApiRoute
 from convlog.recording.cutting import CutBody
 from convlog.recording.requests import ModelRequest
 from convlog.recording.scopes import Recording
+from convlog.repository import pricing
 
 _MAX_REQUEST_BYTES = values.MAX_WRITE_BYTES // 2  # its messages and its other pieces go in one write
 _AWS_ATTEMPT = re.compile(r"attempt=([1-9]\d{0,8})")
@@ -130,6 +131,8 @@ class Exchange:
             interrupted=outcome.interrupted,
             **self._signed,
         )
+        asked = costs.Asked(self._api.name, self._server[0], self._model)
+        draft.picodollars = costs.picodollars(asked, draft, outcome.response, pricing.OWN[self._ref.tenant.database])
         if self._span:
             spans.answered(self._span, self._api, draft, outcome.response, raised)
         writing.answer(self._ref, draft, cut, self._added.replaces)

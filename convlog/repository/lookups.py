@@ -10,7 +10,7 @@ from convlog.domain import commands, runs
 from convlog.domain.commands import Command, Coverage, Neighbours, Survivors
 from convlog.domain.events import Confirmed, Event, MessageAppended, MessageRemoved, MessageReplaced
 from convlog.domain.facts import Profile
-from convlog.repository import approvals, owners, reservations, sessions, transcripts, users
+from convlog.repository import approvals, owners, rated, reservations, sessions, transcripts, users
 from convlog.repository.changes import Change
 from convlog.repository.folding import USER_FACTS
 from convlog.repository.users import PendingFacts, User
@@ -38,6 +38,8 @@ def complete(change: Change, command: Command[Event]) -> Command[Event]:
             found = approvals.find(change.head, draft.approval)
         case commands.FinishTool(drafts=[draft]):
             found = change.event(draft.about)
+        case commands.GiveFeedback(drafts=[draft]):
+            found = rated.find(change, draft.about)
         case _:
             return command
     return replace(command, found=found)

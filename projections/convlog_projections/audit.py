@@ -27,10 +27,11 @@ class Audit(convlog.Table):
     status of their outcome, and until then are "waiting" and "open".
     """
 
-    name, version = "audit", 2
+    name, version = "audit", 3
     keeps_deleted = True
     columns = {
         "time": datetime,
+        "user": str,
         "actor": str,
         "action": str,
         "role": str,
@@ -42,7 +43,7 @@ class Audit(convlog.Table):
     }
 
     def rows(self, event: convlog.Event) -> Iterator[Row]:
-        base = {"time": event.time, "actor": event.actor, "action": event.kind}
+        base = {"time": event.time, "user": event.user, "actor": event.actor, "action": event.kind}
         if not isinstance(event, events.MessageAppended):
             yield base | _describe(event)
             return
@@ -142,7 +143,7 @@ def _change(row: Row) -> convlog.Event | None:
 def _describe(event: convlog.Event) -> Row:
     match event:
         case events.Started():
-            return {"detail": f"for {event.user}" if event.user else "anonymous"}
+            return {"detail": f"for {event.user}" if event.user and not event.anonymous else "anonymous"}
         case events.Forked():
             sandbox = "" if event.sandbox is None else ", as a sandbox"
             return {"detail": f"from {event.parent}{sandbox}", "about": event.version - 1}
@@ -189,6 +190,9 @@ def _describe(event: convlog.Event) -> Row:
                 "about": event.about,
                 "status": status,
             }
+        case events.FeedbackGiven():
+            score = "withdrawn" if event.withdrawn else None if event.score is None else f"{event.score:g}"
+            return {"detail": ": ".join(filter(None, (event.name, score, event.comment))), "about": event.about}
         case events.ModelCalled():
             notes = [event.model, event.purpose and f"for {event.purpose}", event.retry and f"retry {event.retry}"]
             return {"detail": ", ".join(note for note in notes if note)}

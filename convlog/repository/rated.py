@@ -1,0 +1,34 @@
+"""Finds the message that feedback is about."""
+
+from itertools import chain
+
+from convlog.domain.commands import Rated
+from convlog.domain.events import MessageAppended, MessageReplaced, ModelAnswered
+from convlog.repository import transcripts
+from convlog.repository.changes import Change
+
+_ANSWER_REACH = 64  # a call's outcome follows its replies in the same write
+
+
+def find(change: Change, version: int) -> Rated | None:
+    """The message at a version as it reads now, also if it is inherited or retracted. None if there is no message."""
+    if not isinstance(message := change.event(version), MessageAppended):
+        return None
+    place = message.place
+    pending = map(change.event, range(change.state.version, max(place, change.head.version), -1))
+    edits = chain(pending, transcripts.edit_events(change.head, place))
+    message = next((edit for edit in edits if isinstance(edit, MessageReplaced) and edit.place == place), message)
+    origin = change.head.history.holder(message.version).id
+    return Rated(place, origin, message.call, _model(change, message))
+
+
+def _model(change: Change, message: MessageAppended) -> str | None:
+    if message.call is None:
+        return None
+    for version in range(message.version + 1, message.version + _ANSWER_REACH):
+        event = change.event(version)
+        if isinstance(event, ModelAnswered) and event.call == message.call:
+            return event.model
+        if not isinstance(event, MessageAppended):
+            break
+    return getattr(change.event(message.call), "model", None)
