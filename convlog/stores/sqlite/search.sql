@@ -46,15 +46,25 @@ SELECT total, mask, size, _position, _stream, version FROM (
     SELECT *, row_number() OVER (PARTITION BY mask ORDER BY size, _position DESC) AS place FROM found WHERE mask > 0
 ) JOIN counts USING (mask) WHERE place <= :limit;
 
--- name: row_keys
-SELECT _position, _row FROM {table}
-WHERE _tenant = :tenant AND _position <= :last AND _stream NOT IN (SELECT value FROM json_each(:but));
-
 -- name: row_keys_in_streams
 SELECT _position, _row FROM {table}
 WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant AND _position + 0 <= :last;
 
--- name: vectors
-SELECT t.{columns}, _position, _stream, version, _row FROM json_each(:keys) k CROSS JOIN {table} t
+-- name: vectors_after
+-- A page of vectors end to end, with their keys in the same order. A row for each would take half as long again.
+SELECT CAST(group_concat(vector, '') AS BLOB), json_group_array(_position), json_group_array(_row) FROM (
+    SELECT {columns} AS vector, _position, _row FROM {table}
+    WHERE _tenant = :tenant AND (_position, _row) > (:position, :row) AND _position <= :last
+      AND (:but = '[]' OR _stream NOT IN (SELECT value FROM json_each(:but))) AND {columns} IS NOT NULL
+    ORDER BY _position, _row LIMIT :limit
+);
+
+-- name: vectors_at
+SELECT CAST(group_concat(t.{columns}, '') AS BLOB), json_group_array(_position), json_group_array(_row)
+FROM json_each(:keys) k CROSS JOIN {table} t
 WHERE _tenant = :tenant AND _position = json_extract(k.value, '$[0]') AND _row = json_extract(k.value, '$[1]')
   AND t.{columns} IS NOT NULL;
+
+-- name: row_sources
+SELECT k.key, _stream, version FROM json_each(:keys) k CROSS JOIN {table} t
+WHERE _tenant = :tenant AND _position = json_extract(k.value, '$[0]') AND _row = json_extract(k.value, '$[1]');

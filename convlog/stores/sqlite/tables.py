@@ -1,29 +1,15 @@
 """Stored tables on SQLite, each named `view_` and then its projection's name."""
 
-import heapq
 import secrets
-import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from convlog.stores.records import as_json
+from convlog.stores.sqlite import vectors
 from convlog.stores.sqlite.fulltext import FullText
-from convlog.stores.tables import (
-    Hint,
-    Layout,
-    Match,
-    Scope,
-    Swap,
-    Tables,
-    Values,
-    converted,
-    packed,
-    quoted,
-    similarity,
-    vector_of,
-)
+from convlog.stores.tables import Hint, Layout, Match, Scope, Swap, Tables, Values, converted, packed, quoted
 
 if TYPE_CHECKING:
     from convlog.stores.sqlite import SQLiteStore
@@ -36,12 +22,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "json": as_json,
     "decimal": str,
 }
-_VECTORS_A_PAGE = 500
 _ROWS_A_STATEMENT = 50  # a third quicker than one at a time, and within 32,766 parameters for the widest table
-
-
-def _pack(vector: Sequence[float]) -> bytes:
-    return struct.pack(f"<{len(vector)}f", *vector)
 
 
 class SQLiteTables(Tables):
@@ -91,7 +72,7 @@ class SQLiteTables(Tables):
         return converted(layout, rows, _CONVERTERS)
 
     def insert(self, table: str, layout: Layout, rows: list[Values]) -> None:
-        columns, rows = [*layout.all_columns, *layout.vectors], packed(layout, rows, _pack)
+        columns, rows = [*layout.all_columns, *layout.vectors], packed(layout, rows, vectors.pack)
         insert = f"INSERT INTO {self._name(table)} ({', '.join(map(quoted, columns))}) VALUES "
         marks = f"({', '.join('?' * len(columns))})"
         grouped = len(rows) - len(rows) % _ROWS_A_STATEMENT
@@ -109,17 +90,7 @@ class SQLiteTables(Tables):
         return [(Match(*match), total) for total, *match in rows]
 
     def nearest(self, scope: Scope, vector: Sequence[float], limit: int) -> list[Hint]:
-        query, column = "row_keys" if scope.streams is None else "row_keys_in_streams", vector_of(scope.column)
-        keys = self.execute(query, scope.table, **scope.parameters)
-        unpack, wanted = struct.Struct(f"<{len(vector)}f").unpack, tuple(vector)
-
-        def hints() -> Iterator[Hint]:
-            for start in range(0, len(keys), _VECTORS_A_PAGE):
-                page = as_json(keys[start : start + _VECTORS_A_PAGE])
-                for stored, *place in self.execute("vectors", scope.table, [column], keys=page, tenant=scope.tenant):
-                    yield Hint(similarity(wanted, unpack(stored)), *place)
-
-        return heapq.nlargest(limit, hints())
+        return vectors.nearest(self, scope, vector, limit)
 
     def execute(self, query: str, table: str, /, columns: Sequence[str] = (), **parameters: Any) -> list[Any]:
         names = {"table": self._name(table), "columns": ", ".join(map(quoted, columns))}
