@@ -6,6 +6,7 @@ from convlog.domain.events import Assigned, Deleted, Event, MessageAppended, Red
 from convlog.errors import ErasedError, Error, ProjectionError, TamperedError
 from convlog.projecting import feed, plugins, queries
 from convlog.projecting.columns import with_vectors
+from convlog.projecting.concealing import Concealer
 from convlog.projecting.feed import Positioned
 from convlog.projecting.owners import with_user
 from convlog.projecting.projection import Table
@@ -33,6 +34,7 @@ class Batch(msgspec.Struct):
     anonymous: set[int] = set()  # the streams that had no user when it was read
     events: int = 0
     error: Error | None = None  # what stopped it at the next position
+    concealer: Concealer | None = None  # if the table is concealed
 
 
 class Batches:
@@ -49,6 +51,7 @@ class Batches:
         and an assignment gives the session's earlier rows their user.
         """
         reader, batch, size = self.reader(tenant), Batch(after, end.epoch), 0
+        batch.concealer = Concealer(tenant, self._layout) if self._table.concealed else None
         reader.expect(end.epoch)
         try:
             page, reached = reader.page(after, end.position, _EMBEDDED_EVENTS if self._layout.vectors else PAGE_ROWS)
@@ -59,7 +62,7 @@ class Batches:
                     self._redo(tenant, found, batch)
                 if found.event.user is None and found.stream.session:
                     batch.anonymous.add(found.stream.id)
-                batch.rows += self._rows(tenant, found)
+                batch.rows += self._rows(tenant, found, batch.concealer)
                 batch.reached = found.position
                 batch.events += 1
                 if size >= _MESSAGE_BYTES:
@@ -82,7 +85,7 @@ class Batches:
 
     def embed(self, batch: Batch) -> None:
         """Add the vectors of a batch that is about to be written. It calls a model, so no transaction may be open."""
-        batch.rows = with_vectors(self._table.columns, batch.rows)
+        batch.rows = with_vectors(self._table.columns, batch.rows, batch.concealer.passages if batch.concealer else {})
 
     def reader(self, tenant: Tenant) -> feed.Reader:
         if self._reader is None or self._reader.tenant is not tenant:
@@ -104,12 +107,13 @@ class Batches:
     def _holds(self, stream: Stream) -> bool:
         return self._keeps_deleted or not stream.deleted
 
-    def _rows(self, tenant: Tenant, found: Positioned) -> list[Values]:
+    def _rows(self, tenant: Tenant, found: Positioned, concealer: Concealer | None) -> list[Values]:
         event = found.event
+        names = (None, None) if concealer else (tenant.name, event.session)
         rows: list[Values] = []
         for values in self._tabulator.values(event) if found.shown and self._holds(found.stream) else ():
-            place = (tenant.name, event.session, event.version, tenant.id, found.stream.id, found.position, len(rows))
-            rows.append(place + values)
+            place = (*names, event.version, tenant.id, found.stream.id, found.position, len(rows))
+            rows.append(place + (concealer.concealed(found.stream, event.version, values) if concealer else values))
             if self._limit.indexes:
                 self._limit.check(tenant.name, event, values)
         return rows
@@ -121,5 +125,7 @@ class Batches:
         if self._holds(stream):
             positions = queries.positions(tenant.store, tenant.id, stream.id, first, last)
             for event, position in zip(History(tenant, stream).read([(first, last)]), positions, strict=True):
-                rows += self._rows(tenant, Positioned(position, stream, with_user(event, redaction.event.user)))
+                rows += self._rows(
+                    tenant, Positioned(position, stream, with_user(event, redaction.event.user)), batch.concealer
+                )
         batch.rows, batch.redone[stream.id] = rows, redaction.position

@@ -98,12 +98,17 @@ def embeddings(columns: Mapping[str, Any]) -> dict[str, Embedding]:
     return {name: declared for name, declared in columns.items() if isinstance(declared, Embedding)}
 
 
-def with_vectors(columns: Mapping[str, Any], rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    """Append the vector of each passage to rows that end with these columns. It calls the model."""
+def with_vectors(
+    columns: Mapping[str, Any], rows: list[tuple[Any, ...]], passages: Mapping[str, str]
+) -> list[tuple[Any, ...]]:
+    """Append the vector of each passage to rows that end with these columns. It calls the model.
+
+    `passages` has the text of each passage that its row holds as a hash.
+    """
     added = []
     for name, model in embeddings(columns).items():
         from_the_end = list(columns).index(name) - len(columns)
-        texts = [row[from_the_end] for row in rows]
+        texts = [passages.get(row[from_the_end], row[from_the_end]) for row in rows]
         vectors = iter(model.vectors([text for text in texts if text]))
         added.append([next(vectors) if text else None for text in texts])
     return [(*row, *vectors) for row, *vectors in zip(rows, *added, strict=True)] if added else rows

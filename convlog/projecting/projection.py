@@ -40,6 +40,8 @@ class Table(Projection):
     columns: Mapping[str, Any]
     indexes: ClassVar[Sequence[str | Sequence[str]]] = ()  # for its stored table: a column, or several
     keeps_deleted: ClassVar[bool] = False  # a deleted session's rows stay in its stored table until it is erased
+    # Its stored table has hashes for Words and for an Embedding's passages, and leaves `tenant` and `session` null.
+    concealed: ClassVar[bool] = False
 
     def rows(self, event: Any) -> Iterable[Row]:
         raise NotImplementedError

@@ -64,6 +64,7 @@ def _repair(stored: StoredTable, tenants: Sequence[Tenant], counter: Counter) ->
     A new version needs none of this: `catch_up` builds it beside the old one.
     """
     cursors = stored.prepare(tenants)
+    was_plain = stored.live and stored.has_plain_rows(cursors)
     for tenant in (tenant for tenant in tenants if stored.live and tenant.id in cursors):
         resumed, last = cursors[tenant.id].repaired, cursors[tenant.id].position
         after = resumed if resumed is not None and resumed < last else -1
@@ -73,6 +74,8 @@ def _repair(stored: StoredTable, tenants: Sequence[Tenant], counter: Counter) ->
                 after = batch.reached
             elif (cursor := stored.prepare([tenant]).get(tenant.id)) is None or cursor.position < last:
                 break  # it was dropped meanwhile
+    if was_plain:
+        stored.scrub()
 
 
 def _check(stored: StoredTable, tenant: Tenant, counter: Counter, report: Rebuilt) -> None:
@@ -97,11 +100,11 @@ def _check(stored: StoredTable, tenant: Tenant, counter: Counter, report: Rebuil
         if feed.epoch(tenant) == epoch:
             if _by_event(batch.rows, redacted) != _by_event(found, redacted):  # an assignment moves no epoch
                 redacted = _redacted_after(tenant, cursor.position)
-                _compare(_by_event(batch.rows, redacted), _by_event(found, redacted), report)
+                _compare(tenant, _by_event(batch.rows, redacted), _by_event(found, redacted), report)
             counter.add(batch.events)
             after = batch.reached
     beyond = stored.entry.rows_beyond_cursor(live.table, tenant.id)
-    _compare({}, _by_event(beyond, set()), report)
+    _compare(tenant, {}, _by_event(beyond, set()), report)
 
 
 def _redacted_after(tenant: Tenant, position: int) -> set[int]:
@@ -110,13 +113,16 @@ def _redacted_after(tenant: Tenant, position: int) -> set[int]:
     return {redaction.stream.id for redaction in redactions}
 
 
-def _compare(derived: dict[int, list[Values]], found: dict[int, list[Values]], report: Rebuilt) -> None:
-    for position in sorted(derived.keys() | found.keys()):
-        right, stored = derived.get(position, []), found.get(position, [])
-        if right != stored:
-            _tenant, session, version, *_ = (right or stored)[0]
-            problem = "its rows differ" if stored else "its rows are missing"
-            report.differs(session, version, problem if right else "no event gives these rows")
+def _compare(tenant: Tenant, derived: dict[int, list[Values]], found: dict[int, list[Values]], report: Rebuilt) -> None:
+    differing = [at for at in sorted(derived.keys() | found.keys()) if derived.get(at) != found.get(at)]
+    firsts = [(derived.get(position) or found[position])[0] for position in differing]
+    unnamed = {row[STREAM] for row in firsts if row[1] is None}  # a concealed table names no session
+    names = {id: stream.session for id, stream in tenant.streams(unnamed).items()} if unnamed else {}
+    for position, row in zip(differing, firsts, strict=True):
+        _tenant, session, version, *_ = row
+        problem = "its rows differ" if position in found else "its rows are missing"
+        problem = problem if position in derived else "no event gives these rows"
+        report.differs(session or names.get(row[STREAM]), version, problem)
 
 
 def _by_event(rows: list[Values], ignored: set[int]) -> dict[int, list[Values]]:

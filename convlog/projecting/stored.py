@@ -1,7 +1,7 @@
 """Keeps one version of a `Table` in the store. Rows and cursor commit together, so each event applies once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from convlog.errors import ConflictError, Error, UnavailableError
 from convlog.projecting import feed, queries
@@ -88,6 +88,7 @@ class StoredTable:
     def publish(self, tenants: Sequence[Tenant]) -> bool:
         """Swap this version in, once it has all that the live one has. False if it is not in place yet."""
         self._draw_level(tenants, math.inf)
+        was_plain = self.has_plain_rows(self._live_cursors())
         with self.store.transaction():
             queries.lock_layouts(self.store)  # which stops the old version's follower, and on SQLite every writer
             if not self._is_there() or self.live:
@@ -104,7 +105,21 @@ class StoredTable:
         if swap.obstacle:
             raise UnavailableError(obstructed(self.table.name, self.table.version, swap.obstacle))
         self.live = swap.done
+        if swap.done and was_plain:
+            self.scrub()
         return swap.done
+
+    def has_plain_rows(self, tenants: Iterable[int]) -> bool:
+        """Whether the live table has rows of these tenants from before the projection was concealed."""
+        live = self.versions.live() if self.table.concealed else None
+        if live is None or not self.versions.exists(live):
+            return False
+        return any(self.store.tables.execute("plain_row", live.table, tenant=tenant) for tenant in tenants)
+
+    def scrub(self) -> None:
+        """Leave no copy of replaced rows in the database's files."""
+        self.store.tables.sweep()
+        self.store.scrub()
 
     def awaited(self, tenants: Sequence[Tenant]) -> set[int]:
         """The tenants that a swap would leave half built or, unless they are among these, set back in time."""

@@ -16,7 +16,8 @@ from convlog.stores.tables import Cursor, Layout
 def layout_of(table: Table) -> Layout:
     types = {name: column.type for name, column in columns_of(table.columns).items()}
     kinds = None if table.kinds is None else sorted(set(table.kinds))
-    return Layout(table.name, table.version, types, plugins.indexes(table), kinds)
+    hashed = bool(table.concealed) and "words" in types.values()
+    return Layout(table.name, table.version, types, plugins.indexes(table), kinds, hashed)
 
 
 class Version(msgspec.Struct, frozen=True):

@@ -35,12 +35,15 @@ def find(sources: Sources, judge: Judge, text: str, phrase: Phrase | None) -> Hi
             texts.sort(key=lambda text: -query.held_by(indexed(text)).bit_count())
         return excerpt(texts[0], marked, phrase)
 
-    read = list(_read(sources, query))
-    hits = _Round(sources, query, read, every=True).hits(judge, show)
-    return hits if hits or hits.more or not query.some else _Round(sources, query, read, every=False).hits(judge, show)
+    spellings = sources.spellings(query.terms)
+    read = list(_read(sources, query, spellings))
+    hits = _Round(sources, query, spellings, read, every=True).hits(judge, show)
+    if hits or hits.more or not query.some:
+        return hits
+    return _Round(sources, query, spellings, read, every=False).hits(judge, show)
 
 
-def _read(sources: Sources, query: Query) -> Iterator[Match]:
+def _read(sources: Sources, query: Query, spellings: list[list[str]]) -> Iterator[Match]:
     """The matches that the full-text index is not asked for."""
 
     def mask_and_size(words: str | None) -> tuple[int, int] | None:
@@ -48,9 +51,10 @@ def _read(sources: Sources, query: Query) -> Iterator[Match]:
             return mask, words.count(" ") - 1
         return None
 
+    needles = [(1 << index, f" {term} ") for terms in spellings for index, term in enumerate(terms)]
     for words, position, stream, version in sources.users_words():
-        if found := mask_and_size(words):
-            yield Match(*found, position, stream, version)
+        if query.matches(mask := sum({bit for bit, needle in needles if needle in words})):
+            yield Match(mask, words.count(" ") - 1, position, stream, version)
     for found, position, stream, version, _ in sources.unstored(lambda text: mask_and_size(query.candidate(text))):
         yield Match(*found, position, stream, version)
 
@@ -58,10 +62,13 @@ def _read(sources: Sources, query: Query) -> Iterator[Match]:
 class _Round:
     """The messages that have every term, or else those that have some."""
 
-    def __init__(self, sources: Sources, query: Query, read: list[Match], *, every: bool) -> None:
+    def __init__(
+        self, sources: Sources, query: Query, spellings: list[list[str]], read: list[Match], *, every: bool
+    ) -> None:
         self._sources, self._query, self._every = sources, query, every
         self._wanted = query.all if every else query.some
         self._bits = [1 << index for index in range(len(query.terms)) if self._wanted >> index & 1]
+        self._spellings = [[terms[bit.bit_length() - 1] for bit in self._bits] for terms in spellings]
         self._read = [match for match in read if self._enough(match.mask)]
 
     def hits(self, judge: Judge, show: Show) -> Hits:
@@ -75,8 +82,11 @@ class _Round:
 
     def _ranked(self, count: int) -> Sequence[Hint]:
         """Only the matches are counted, so the order is the same wherever each came from."""
-        from_index = dict(self._from_index(count))
-        totals = Counter({match.mask: total for match, total in from_index.items()})
+        totals, from_index = Counter[int](), list[Match]()
+        for terms in self._spellings:
+            found = dict(self._from_index(terms, count))
+            totals.update({match.mask: total for match, total in found.items()})
+            from_index += found
         totals.update(match.mask for match in self._read)
         having = {bit: sum(total for mask, total in totals.items() if mask & bit) for bit in self._bits}
         rarity = {bit: math.log(1 + totals.total() / total) for bit, total in having.items() if total}
@@ -87,10 +97,9 @@ class _Round:
         )
         return heapq.nlargest(count, hints)
 
-    def _from_index(self, count: int) -> Iterator[tuple[Match, int]]:
+    def _from_index(self, terms: list[str], count: int) -> Iterator[tuple[Match, int]]:
         """The best rows of a whole tenant, each with how many have its mask."""
-        scope, terms = self._sources.stored, self._query.chosen(self._wanted)
-        if scope and scope.streams is None:
+        if (scope := self._sources.stored) and scope.streams is None:
             for match, total in self._sources.tables.matching(scope, terms, count, every=self._every):
                 among_all_terms = sum(bit for index, bit in enumerate(self._bits) if match.mask >> index & 1)
                 yield match._replace(mask=among_all_terms), total

@@ -1,15 +1,17 @@
 """Where a search looks: the stored table as far as it goes, and the log for the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from convlog.domain.events import Event, MessageAppended
 from convlog.errors import InvalidInputError
-from convlog.projecting import feed
+from convlog.projecting import concealing, feed
 from convlog.projecting.columns import embeddings
 from convlog.projecting.plugins import Plugins, Tabulator
 from convlog.projecting.projection import Row, Table
-from convlog.projecting.versions import Versions, layout_of
+from convlog.projecting.versions import Version, Versions, layout_of
 from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import USER
@@ -35,12 +37,13 @@ class _Unstored(Table):
 
 class Standing(NamedTuple):
     epoch: int  # rises with each erasure or redaction
-    table: str | None = None  # the one that this code's version is stored in
+    table: str | None = None
     position: int = 0  # how far that has come
+    hashed: bool = False  # it holds hashes of terms
 
     def holds(self, earlier: "Standing") -> bool:
         """Whether the rows that were there then are still there."""
-        return (self.epoch, self.table) == (earlier.epoch, earlier.table) and self.position >= earlier.position
+        return self._replace(position=earlier.position) == earlier and self.position >= earlier.position
 
 
 class Searched:
@@ -69,13 +72,23 @@ class Searched:
         return [text for text in self.rows(event) if text is not None]
 
     def standing(self, tenant: Tenant) -> Standing:
+        """Of the tables that this code can use, the one that has come furthest."""
         epoch, versions = feed.epoch(tenant), Versions(tenant.store, self.layout.name)
-        version = versions.all().get(self.layout.version)
-        cursor = versions.cursor(version.number, tenant.id) if version else None
-        if not (version and cursor and versions.exists(version)):
-            return Standing(epoch)
-        version.require(self.layout)
-        return Standing(epoch, version.table, cursor.position)
+        best = Standing(epoch)
+        for version in versions.all().values():
+            mine = version.number == self.layout.version
+            cursor = versions.cursor(version.number, tenant.id) if mine or self._replaces(version) else None
+            if cursor and versions.exists(version):
+                if mine:
+                    version.require(self.layout)
+                if cursor.position >= best.position:
+                    best = Standing(epoch, version.table, cursor.position, version.layout.hashed)
+        return best
+
+    def _replaces(self, version: Version) -> bool:
+        """Whether it is this table as it was before its terms were hashed, which serves until the swap."""
+        plain = replace(self.layout, version=self.layout.version - 1, hashed=False)
+        return self.layout.hashed and version.layout == plain
 
 
 class Sources:
@@ -84,6 +97,7 @@ class Sources:
     def __init__(self, tenant: Tenant, searched: Searched, standing: Standing, user: str | None) -> None:
         self._tenant, self.searched, self.tables = tenant, searched, tenant.store.tables
         self.stored: Scope | None = None
+        self._hashed = standing.hashed
         ids = self._streams(user, standing.position)
         if standing.table is None:
             self._tails = dict.fromkeys(ids, 0)  # the first version that each stream has beyond the table
@@ -96,6 +110,10 @@ class Sources:
                     stale.add(id)
         streams = None if user is None else [id for id in ids if id not in stale]
         self.stored = Scope(standing.table, searched.column, tenant.id, standing.position, streams, [*stale])
+
+    def spellings(self, terms: Sequence[str]) -> list[list[str]]:
+        """Each way in which the stored table's rows may have these terms."""
+        return concealing.spellings(self._tenant, terms) if self._hashed else [list(terms)]
 
     def users_words(self) -> Iterator[tuple[str, int, int, int]]:
         """One user's rows. Reading them all costs what the user holds, where an index costs what the store holds."""

@@ -22,3 +22,6 @@ SELECT id, first, (
 -- name: words_in_streams
 SELECT {columns}, _position, _stream, version FROM {table}
 WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant AND _position + 0 <= :last AND {columns} IS NOT NULL;
+
+-- name: plain_row
+SELECT 1 FROM {table} WHERE _tenant = :tenant AND tenant IS NOT NULL LIMIT 1;

@@ -36,6 +36,7 @@ class Layout(msgspec.Struct, frozen=True):
     columns: dict[str, str]  # the projection's own, each with its type; a passage's goes on with dimensions and model
     indexes: list[list[str]]
     kinds: list[str] | None = None
+    hashed: bool = False  # its columns of words hold keyed hashes of their terms
 
     @property
     def all_columns(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What users and the assistant said, in passages with their vectors, for `log.search(using="meaning")`."""
+"""What users and the assistant said, as a vector for each passage, for `log.search(using="meaning")`."""
 
 import os
 import re
@@ -16,6 +16,7 @@ class Meaning(convlog.Table):
 
     name = "meaning"
     kinds = {"message-appended"}
+    concealed = True
 
     def __init__(self, embedding: convlog.Embedding | None = None, version: int | None = None) -> None:
         if not isinstance(embedding, convlog.Embedding | None):

@@ -7,9 +7,10 @@ import convlog
 
 
 class Search(convlog.Table):
-    name, version = "search", 1
+    name, version = "search", 2
     kinds = {"message-appended"}
     columns = {"words": convlog.Words}
+    concealed = True
 
     def rows(self, event: convlog.events.MessageAppended) -> Iterator[dict[str, Any]]:
         if text := convlog.message_text(event.message):

@@ -15,12 +15,27 @@ from support.staging import queries, rows_read
 SECRET = "qzxjwvk"  # no other word starts like it, so an index that shares prefixes still holds it whole
 
 
-class Newer(Search):
-    version = 2
+class Plain(Search):
+    """Keeps its words readable, so that a test can see where they remain."""
+
+    concealed = False
+
+
+class Newer(Plain):
+    version = 3
 
 
 @pytest.fixture
 def filled(log):
+    return fill(log)
+
+
+@pytest.fixture
+def plain(open_log):
+    return fill(open_log(projections=[Plain]))
+
+
+def fill(log):
     log.session("a", user="alice").append(say(*[f"the code is {SECRET} 龘靐"] * 40))
     log.session("b", user="bob").append(say(*(f"the code is public {n}" for n in range(40))))
     log.catch_up("search")
@@ -60,41 +75,41 @@ def test_a_redacted_session_is_searched_before_and_after_its_rows_are_derived_ag
 
 @pytest.mark.parametrize("remove", [lambda log: log.erase(user="alice"), lambda log: log.redact(SECRET, user="alice")])
 def test_removed_words_are_in_no_version_of_the_table_nor_its_index_or_statistics(
-    filled, open_log, url, cluster, remove
+    plain, open_log, url, cluster, remove
 ):
-    filled.for_tenant("other").session().append(say("keeps the new version waiting"))
-    filled.catch_up("search", all_tenants=True)
+    plain.for_tenant("other").session().append(say("keeps the new version waiting"))
+    plain.catch_up("search", all_tenants=True)
     assert open_log(projections=[Newer]).catch_up("search").waiting_for == 1
     analyse(url)
     assert SECRET.encode() in everything(url, cluster)
-    remove(filled)
+    remove(plain)
     assert SECRET.encode() not in everything(url, cluster)
-    assert len(filled.search("public", limit=99)) == 40
-    filled.catch_up("search")
+    assert len(plain.search("public", limit=99)) == 40
+    plain.catch_up("search")
     assert SECRET.encode() not in everything(url, cluster)
-    assert len(filled.search("public", limit=99)) == 40
-    assert filled.rebuild("search", check=True).ok
+    assert len(plain.search("public", limit=99)) == 40
+    assert plain.rebuild("search", check=True).ok
 
 
 @pytest.mark.parametrize("url", ["sqlite"], indirect=True)
-def test_erasure_reaches_a_table_that_was_put_aside_and_finishes_after_an_interruption(filled, url, monkeypatch):
+def test_erasure_reaches_a_table_that_was_put_aside_and_finishes_after_an_interruption(plain, url, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr("convlog.stores.sqlite.tables.SQLiteTables.sweep", interrupt)
         patch.setattr(SQLiteStore, "scrub", interrupt)
-        for work in (lambda: filled.drop_table("search"), lambda: filled.erase(user="alice")):
+        for work in (lambda: plain.drop_table("search"), lambda: plain.erase(user="alice")):
             with pytest.raises(KeyboardInterrupt):
                 work()
     assert SECRET.encode() in everything(url, None)
-    filled.erase(user="alice")
+    plain.erase(user="alice")
     assert SECRET.encode() not in everything(url, None)
 
 
-def test_dropping_the_table_leaves_nothing_of_its_index(filled, url, cluster):
-    filled.drop_table("search")
-    filled.erase(user="alice")
+def test_dropping_the_table_leaves_nothing_of_its_index(plain, url, cluster):
+    plain.drop_table("search")
+    plain.erase(user="alice")
     left = everything(url, cluster)
     assert b"public 1" not in left
     assert SECRET.encode() not in left
@@ -127,9 +142,9 @@ def test_catching_up_or_following_refills_the_index_that_an_erasure_emptied(fill
         assert len(sql.rows(index)) == 40
 
 
-def test_rows_that_the_log_does_not_bear_out_are_ignored(filled, url):
-    filled.for_tenant("other").session("x", user="alice").append(say("walnut"))
-    filled.catch_up("search", all_tenants=True)
+def test_rows_that_the_log_does_not_bear_out_are_ignored(plain, url):
+    plain.for_tenant("other").session("x", user="alice").append(say("walnut"))
+    plain.catch_up("search", all_tenants=True)
     with intrude(url) as sql:
         rows = sql.rows(stored_table(url, "search"))
         ours, theirs = (next(row for row in rows if row["session"] == name) for name in "ax")
@@ -137,7 +152,8 @@ def test_rows_that_the_log_does_not_bear_out_are_ignored(filled, url):
         for number, change in enumerate(forged, 1):
             row = ours | {"words": " walnut ", "_row": number} | change
             sql.insert(stored_table(url, "search"), {name: value for name, value in row.items() if name != "_id"})
-    assert filled.search("walnut") == filled.search("walnut", user="alice") == []
+    assert plain.search("walnut", role="user") == []
+    assert plain.search("walnut") == plain.search("walnut", user="alice") == []
 
 
 @pytest.mark.parametrize(
