@@ -10,7 +10,8 @@ SELECT f.stream FROM convlog.ids(:ids) i, LATERAL (
 ) f;
 
 -- name: advance_epoch
-UPDATE convlog.tenants SET epoch = epoch + 1 WHERE tenant = :tenant;
+-- A step of one is the first release's, which the store refuses.
+UPDATE convlog.tenants SET epoch = epoch + 2 WHERE tenant = :tenant;
 
 -- name: advance_epochs
 UPDATE convlog.streams SET epoch = epoch + 1 WHERE tenant = :tenant AND stream convlog.among(:ids);

@@ -22,4 +22,5 @@ UPDATE streams SET epoch = epoch + 1 WHERE tenant = :tenant AND stream = :owner;
 DELETE FROM snapshots WHERE tenant = :tenant AND stream = :owner;
 
 -- name: void_tenant
-UPDATE tenants SET epoch = epoch + 1 WHERE tenant = :tenant;
+-- A step of one is the first release's, which the store refuses.
+UPDATE tenants SET epoch = epoch + 2 WHERE tenant = :tenant;
