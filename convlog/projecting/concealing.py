@@ -14,6 +14,7 @@ from convlog.sealing.streams import Stream
 from convlog.stores.tables import Layout, Values
 
 _HASH_BYTES = 6  # of ten million distinct terms, one shares a query term's hash once in 28 million times
+TERM_WIDTH = 2 * _HASH_BYTES
 
 
 class _Hashes(dict[str, str]):

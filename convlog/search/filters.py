@@ -12,17 +12,12 @@ from convlog.search.words import Phrase, message_text
 
 
 class Filter:
-    """It is false if it lets every message through."""
-
     def __init__(
         self, since: datetime | None, until: datetime | None, role: str | Collection[str] | None, phrase: str | None
     ) -> None:
         self._since = None if since is None else values.to_micros(since, "since")
         self._until = None if until is None else values.to_micros(until, "until")
         self._roles, self.phrase = _roles(role), _phrase(phrase)
-
-    def __bool__(self) -> bool:
-        return any(each is not None for each in (self._since, self._until, self._roles, self.phrase))
 
     def passes(self, event: MessageAppended, texts: Callable[[MessageAppended], Sequence[str]]) -> bool:
         """`texts` gives what the searched table made of the message. A phrase may be there, or in the message."""

@@ -1,6 +1,6 @@
 """Turns hints into hits: each is read again from the log, and must be a message that still stands."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -10,18 +10,17 @@ from convlog.domain.events import MessageAppended
 from convlog.domain.transcript import Edits
 from convlog.repository import sessions, transcripts
 from convlog.repository.heads import Head
-from convlog.repository.history import History, Range
-from convlog.repository.paging import pages
+from convlog.repository.history import History
 from convlog.repository.tenant import Tenant
-from convlog.sealing.streams import DELETED, SESSION
+from convlog.sealing.streams import DELETED
 from convlog.search import reading
 from convlog.search.excerpts import Excerpt
 from convlog.search.filters import Filter
 from convlog.search.sources import Searched
-from convlog.stores.records import StreamRow
+from convlog.stores.records import Span, StreamRow
 from convlog.stores.tables import Hint
 
-_SIFTED_AT_ONCE = 500
+_READ_AT_ONCE = 500
 
 Show = Callable[[MessageAppended, Hint], Excerpt]
 Fits = Callable[[MessageAppended], bool]
@@ -57,6 +56,7 @@ class Judge:
     def __init__(self, tenant: Tenant, searched: Searched, request: SearchRequest) -> None:
         self._tenant, self._searched, self._request = tenant, searched, request
         self._excluded = None if request.exclude is None else sessions.current(tenant, request.exclude)
+        self._records: dict[int, StreamRow] = {}  # of the sessions that were last asked about
         self._heads: dict[int, Head | None] = {}
         self._forks: dict[int, list[StreamRow]] = {}
         self._edits: dict[int, Edits] = {}
@@ -64,62 +64,53 @@ class Judge:
 
     def best(self, ranked: Callable[[int], Sequence[Hint]], fits: Fits, show: Show) -> Hits:
         """`ranked` gives the best so many hints. It is asked for more until enough of them hold, or none is left."""
-        hits = Hits()
-        for hint in self._hints(ranked):
-            if found := self._standing(hint, fits):
+        hits, passes = Hits(), self._request.filter.passes
+        for hint, event in self._candidates(ranked):
+            if passes(event, self._searched.texts) and (head := self._holder(hint.stream, event)) and fits(event):
                 if len(hits) == self._request.limit:
                     hits.more = True
                     break
-                event, head = found
+                event.session = head.stream.name
                 entry, user, title = asdict(Entry.of(event)), head.state.user, head.state.title
                 hits.append(Hit(**entry, user=user, score=hint.score, title=title, excerpt=show(event, hint)))
         return hits
 
-    def _hints(self, ranked: Callable[[int], Sequence[Hint]]) -> Iterator[Hint]:
-        """The best hint of each message that passes the filter, best first."""
-        seen, count = set[tuple[int, int]](), min(4 * self._request.limit + 1, 2**31)
+    def _candidates(self, ranked: Callable[[int], Sequence[Hint]]) -> Iterator[tuple[Hint, MessageAppended]]:
+        """Each message's best hint with its event, best first. Events are read in bulk: a filter may refuse most."""
+        seen, limit = set[tuple[int, int]](), self._request.limit
+        count, size = min(4 * limit + 1, 2**31), min(limit + 1, _READ_AT_ONCE)
         while True:
-            hints, new = ranked(count), []
+            hints = ranked(count)
+            page: dict[tuple[int, int], Hint] = {}
             for hint in hints:
-                if (hint.stream, hint.version) not in seen:
-                    seen.add((hint.stream, hint.version))
-                    new.append(hint)
-            yield from self._sifted(new) if self._request.filter else new
+                if (place := (hint.stream, hint.version)) not in seen:
+                    seen.add(place)
+                    page[place] = hint
+                if page and (len(page) == size or hint is hints[-1]):
+                    yield from self._read(page)
+                    page, size = {}, min(2 * size, _READ_AT_ONCE)
             if len(hints) < count:
                 return
             count *= 8
 
-    def _sifted(self, hints: Iterable[Hint]) -> Iterator[Hint]:
-        """A filter may refuse most hints, so their events are read in bulk, and no session is loaded for them."""
-        for page in pages(hints, _SIFTED_AT_ONCE):
-            wanted: dict[int, list[Range]] = {}
-            for hint in sorted(page, key=lambda hint: hint.version):
-                wanted.setdefault(hint.stream, []).append((hint.version, hint.version))
-            passed = {
-                (stream, event.version)
-                for stream, event in reading.events(self._tenant, wanted)
-                if isinstance(event, MessageAppended) and self._request.filter.passes(event, self._searched.texts)
-            }
-            yield from (hint for hint in page if (hint.stream, hint.version) in passed)
+    def _read(self, page: dict[tuple[int, int], Hint]) -> Iterator[tuple[Hint, MessageAppended]]:
+        self._records = reading.sessions(self._tenant, {stream for stream, _ in page})
+        spans = [Span(stream, version, version) for stream, version in page]
+        for stream, event in reading.events(self._tenant, self._records, spans):
+            if isinstance(event, MessageAppended):
+                yield page[stream, event.version], event
 
-    def _standing(self, hint: Hint, fits: Fits) -> tuple[MessageAppended, Head] | None:
-        """The hint's message, and the first session in which it stands."""
-        writer, version = self._head(hint.stream), hint.version
-        if writer is None or not _has(writer, hint.stream, version):
+    def _holder(self, stream: int, event: MessageAppended) -> Head | None:
+        """The first session in which a message of this stream stands."""
+        writer, version = self._head(stream), event.version
+        if writer is None or not _has(writer, stream, version):
             return None
-        if self._excluded and _has(self._excluded, hint.stream, version):
+        if self._excluded and _has(self._excluded, stream, version):
             return None
-        event = None
         for head in self._holders(writer, version):
-            if head.state.sandbox is not None and not self._request.sandboxes:
-                continue
-            if not (head.state.edited or self._stands(head, version)):  # a replacement stands in an earlier place
-                continue
-            if not (isinstance(event := event or head.history.event(version), MessageAppended) and fits(event)):
-                return None
-            if self._stands(head, event.place) and self._is_current(head, event):
-                event.session = head.stream.name
-                return event, head
+            searched = head.state.sandbox is None or self._request.sandboxes
+            if searched and self._stands(head, event.place) and self._is_current(head, event):
+                return head
         return None
 
     def _holders(self, writer: Head, version: int) -> Iterator[Head]:
@@ -157,16 +148,17 @@ class Judge:
     def _load(self, stream: int) -> Head | None:
         """None unless it is one of this tenant's sessions. Its own events must say that it is the user's."""
         tenant = self._tenant
-        for row in tenant.store.directory.rows(tenant.id, [stream]):
-            if row.type == DELETED:
-                head: Head | None = sessions.load(History(tenant, tenant.with_ancestors(row)), row)
-            else:
-                head = sessions.current(tenant, tenant.open(row).name) if row.type == SESSION else None
-            if head and head.stream.id == stream:
-                if self._request.user not in (None, head.state.user):
-                    raise head.stream.tampered("it is filed under another user")
-                return head
-        return None
+        if (row := self._records.get(stream) or reading.sessions(tenant, [stream]).get(stream)) is None:
+            return None
+        if row.type == DELETED:
+            head: Head | None = sessions.load(History(tenant, tenant.with_ancestors(row)), row)
+        else:
+            head = sessions.current(tenant, tenant.open(row).name)
+        if head is None or head.stream.id != stream:
+            return None
+        if self._request.user not in (None, head.state.user):
+            raise head.stream.tampered("it is filed under another user")
+        return head
 
 
 def _has(head: Head, stream: int, version: int) -> bool:

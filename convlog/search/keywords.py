@@ -52,7 +52,7 @@ def _read(sources: Sources, query: Query, spellings: list[list[str]]) -> Iterato
         return None
 
     needles = [(1 << index, f" {term} ") for terms in spellings for index, term in enumerate(terms)]
-    for words, position, stream, version in sources.users_words():
+    for words, position, stream, version in sources.users_words([term for terms in spellings for term in terms]):
         if query.matches(mask := sum({bit for bit, needle in needles if needle in words})):
             yield Match(mask, words.count(" ") - 1, position, stream, version)
     for found, position, stream, version, _ in sources.unstored(lambda text: mask_and_size(query.candidate(text))):

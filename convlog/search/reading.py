@@ -1,27 +1,30 @@
 """Reads the events of many sessions in one query, without loading the sessions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from convlog.domain.events import Event
-from convlog.repository.history import Range
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import Chain
-from convlog.stores.records import Span
+from convlog.stores.records import Span, StreamRow
 
 
-def events(tenant: Tenant, wanted: Mapping[int, Sequence[Range]]) -> Iterator[tuple[int, Event]]:
-    """Each stream's own events in some ascending ranges of versions, with the stream. Each range must be whole.
+def sessions(tenant: Tenant, ids: Iterable[int]) -> dict[int, StreamRow]:
+    """The records of those streams that are sessions of this tenant, deleted or not."""
+    return {record.id: record for record in tenant.store.directory.rows(tenant.id, list(ids)) if record.is_session}
 
-    A stream that is not one of the tenant's sessions is passed over, and so is a version that it never wrote.
+
+def events(tenant: Tenant, records: Mapping[int, StreamRow], wanted: Iterable[Span]) -> Iterator[tuple[int, Event]]:
+    """The events of some spans, lazily and in their order, each with its stream. None may be missing.
+
+    A stream that is not among `records` is passed over, and so is a version that the stream never wrote.
     """
-    sessions = [record for record in tenant.store.directory.rows(tenant.id, list(wanted)) if record.is_session]
-    streams = {each.id: tenant.open(each) for each in sessions}
     spans = [
         span
-        for each in sessions
-        for first, last in wanted[each.id]
-        if (span := Span(each.id, max(first, each.base + 1), min(last, each.tip.version))).first <= span.last
+        for id, first, last in wanted
+        if (record := records.get(id))
+        and (span := Span(id, max(first, record.base + 1), min(last, record.tip.version))).first <= span.last
     ]
+    streams = {id: tenant.open(record) for id, record in records.items()}
     rows = tenant.store.scan(tenant.id, spans)
     for id, first, last in spans:
         chain = Chain(streams)

@@ -18,6 +18,7 @@ from convlog.sealing.streams import USER
 from convlog.search import queries, reading
 from convlog.search.words import Words, message_text
 from convlog.stores.contract import PAGE_ROWS
+from convlog.stores.records import Span
 from convlog.stores.tables import FOREVER, Scope
 
 T = TypeVar("T")
@@ -109,17 +110,21 @@ class Sources:
                 if redacted:
                     stale.add(id)
         streams = None if user is None else [id for id in ids if id not in stale]
-        self.stored = Scope(standing.table, searched.column, tenant.id, standing.position, streams, [*stale])
+        width = concealing.TERM_WIDTH if standing.hashed else 0
+        self.stored = Scope(standing.table, searched.column, tenant.id, standing.position, streams, [*stale], width)
 
     def spellings(self, terms: Sequence[str]) -> list[list[str]]:
         """Each way in which the stored table's rows may have these terms."""
         return concealing.spellings(self._tenant, terms) if self._hashed else [list(terms)]
 
-    def users_words(self) -> Iterator[tuple[str, int, int, int]]:
-        """One user's rows. Reading them all costs what the user holds, where an index costs what the store holds."""
+    def users_words(self, terms: Sequence[str]) -> Iterator[tuple[str, int, int, int]]:
+        """One user's rows, among them all that have any of some terms.
+
+        Scanning the user's rows costs what the user holds, where an index costs what the store holds.
+        """
         if (scope := self.stored) and scope.streams:
             for page in pages(scope.streams, _STREAMS_A_PAGE):
-                yield from self.tables.words(scope._replace(streams=page))
+                yield from self.tables.words(scope._replace(streams=page, any_of=terms if self._hashed else ()))
 
     def unstored(self, sift: Callable[[str], T | None]) -> Iterator[Found[T]]:
         """What `sift` makes of each text that the table lacks, unless that is None."""
@@ -145,4 +150,5 @@ class Sources:
     def _events(self) -> Iterator[tuple[int, Event]]:
         """The events of the sessions' tails."""
         for page in pages(self._tails, _STREAMS_A_PAGE):
-            yield from reading.events(self._tenant, {id: [(self._tails[id], FOREVER)] for id in page})
+            spans = [Span(id, self._tails[id], FOREVER) for id in page]
+            yield from reading.events(self._tenant, reading.sessions(self._tenant, page), spans)

@@ -19,9 +19,5 @@ SELECT id, first, (
     WHERE tenant = :tenant AND stream = ends.id AND version >= ends.first AND kind = 'redacted' LIMIT 1
 ) IS NOT NULL FROM ends WHERE first <= last;
 
--- name: words_in_streams
-SELECT {columns}, _position, _stream, version FROM {table}
-WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant AND _position + 0 <= :last AND {columns} IS NOT NULL;
-
 -- name: plain_row
 SELECT 1 FROM {table} WHERE _tenant = :tenant AND tenant IS NOT NULL LIMIT 1;

@@ -81,11 +81,14 @@ class Scope(NamedTuple):
     last: int  # the last position
     streams: list[int] | None  # None for all of the tenant's,
     but: list[int]  # except these
+    width: int = 0  # the length of every term, if they are hashes. It makes a row's terms quick to count
+    any_of: Sequence[str] = ()  # if given, `Tables.words` leaves out the rows that have none of these hashes
 
     @property
     def parameters(self) -> dict[str, Any]:
         ids, but = (msgspec.json.encode(streams).decode() for streams in (self.streams, self.but))
-        return {"tenant": self.tenant, "last": self.last, "ids": ids, "but": but}
+        hashes = {"width": self.width, "any_of": msgspec.json.encode(self.any_of).decode()}
+        return {"tenant": self.tenant, "last": self.last, "ids": ids, "but": but} | hashes
 
 
 class Match(NamedTuple):

@@ -27,6 +27,12 @@ SELECT changes();
 -- name: drop_word_index
 DROP TABLE IF EXISTS {index};
 
+-- name: words_in_streams
+WITH needles AS MATERIALIZED (SELECT value AS needle FROM json_each(:any_of))
+SELECT t.{columns}, _position, _stream, version FROM {table} t
+WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant AND _position + 0 <= :last
+  AND t.{columns} IS NOT NULL AND (:any_of = '[]' OR EXISTS (SELECT 1 FROM needles WHERE instr(t.{columns}, needle)));
+
 -- name: matching
 WITH terms AS MATERIALIZED (SELECT 1 << key AS bit, ' ' || value || ' ' AS needle FROM json_each(:terms)),
 candidates(id) AS (
@@ -35,7 +41,9 @@ candidates(id) AS (
     SELECT _id FROM {table} WHERE _id > coalesce((SELECT rowid FROM {index} ORDER BY rowid DESC LIMIT 1), 0)
 ), found AS MATERIALIZED (
     SELECT (SELECT sum(bit) FROM terms WHERE instr(t.{column}, needle)) AS mask,
-           length(t.{column}) - length(replace(t.{column}, ' ', '')) - 1 AS size, _position, _stream, version
+           CASE WHEN :width > 0 THEN (length(t.{column}) - 1) / (:width + 1)
+                ELSE length(t.{column}) - length(replace(t.{column}, ' ', '')) - 1 END AS size,
+           _position, _stream, version
     FROM candidates CROSS JOIN {table} t ON t._id = candidates.id
     WHERE _tenant = :tenant AND _position <= :last AND _stream NOT IN (SELECT value FROM json_each(:but))
 ), counts AS (
