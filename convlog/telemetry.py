@@ -1,17 +1,25 @@
-"""OpenTelemetry spans, for an application that has set up a tracer.
+"""OpenTelemetry spans, for an application that has set up a tracer, and measures, for a process that has metrics.
 
-Such an application has imported OpenTelemetry, so this module only looks for it and never imports it.
+An application with a tracer has imported OpenTelemetry, so this module looks for it and never imports it.
 A span holds no words unless `CONVLOG_TRACE_CONTENT` is "true", since erasure cannot reach a trace. That goes for an
 error's message too.
 """
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 _API = "opentelemetry.trace"
+
+meter: Callable[..., None] | None = None  # set by a command that serves metrics
+
+
+def measure(name: str, amount: float, *labels: str) -> None:
+    """Add to one of the metrics that `monitoring/metrics.py` lists."""
+    if meter:
+        meter(name, amount, *labels)
 
 
 class Span:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
+from convlog import telemetry
 from convlog.errors import UnavailableError
 
 P = ParamSpec("P")
@@ -105,6 +106,8 @@ class _Job:
         self.submitted, self.aside = time.monotonic(), False
 
     def run(self) -> None:
+        if telemetry.meter:
+            telemetry.measure("pool_wait_seconds", time.monotonic() - self.submitted, "threads")
         if self.future.set_running_or_notify_cancel():
             try:
                 self.future.set_result(self._work())
@@ -171,6 +174,7 @@ class FairLock:
         if self.has_this_thread():
             raise interrupted()
         place, stuck = (threading.get_ident(), bell := threading.Lock()), False
+        start = time.monotonic()
         try:
             self._places.append(place)
             while self._places[0] is not place:
@@ -182,6 +186,8 @@ class FairLock:
         except BaseException:
             self._leave(place)
             raise
+        finally:
+            telemetry.measure("pool_wait_seconds", time.monotonic() - start, "locks")
 
     def release(self) -> None:
         self._moved = time.monotonic()

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
+from convlog import failures
 from convlog.errors import Error
 from convlog.privacy import targets
 from convlog.privacy.tokens import Token
@@ -85,7 +86,7 @@ class ViewRecorder:
                     for page in pages(streams, _MAX_WAITING):
                         _record(tenant, *key, page)
                 except Error as error:
-                    _log.error("reads could not be put on the administrative record", exc_info=error)
+                    _log.error("reads could not be put on the administrative record: %s", failures.summary(error))
                     failed = True
                 else:
                     self._remove(key, streams)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from convlog import failures, telemetry
 from convlog.errors import Error, ProjectionError, TamperedError, UnavailableError
 from convlog.progress import Counter
 from convlog.projecting import feed
@@ -24,6 +25,7 @@ _PATIENCE_SECONDS = 30.0
 _STOP_SECONDS = 5.0  # how long a stop waits for the batches under way
 _IDLE_SECONDS = 5.0  # between looks at a table when nothing has been appended, in case someone dropped it
 _BATCHES_A_TURN = 20  # so that one tenant's backlog does not hold up the others
+_CODES = {ProjectionError: "projection", TamperedError: "tampered"}
 
 Tenants = Callable[[], Sequence[Tenant]]
 
@@ -158,9 +160,12 @@ class _Follower:
     def turn(self, tenant: Tenant, position: int, end: End, halt: threading.Event) -> int | None:
         """Store some batches, and return the position reached. None if someone else got there first."""
         for _ in range(_BATCHES_A_TURN):
+            start = time.monotonic()
             batch = self.stored.step(tenant, position, end)
             if batch is None:
                 return None
+            telemetry.measure("projected_events", batch.events, self.stored.table.name)
+            telemetry.measure("projection_batch_seconds", time.monotonic() - start, self.stored.table.name)
             position = batch.reached
             if batch.error:
                 self.resting[tenant.id] = time.monotonic() + _RETRY_SECONDS
@@ -170,7 +175,9 @@ class _Follower:
         return position
 
     def report(self, error: Error) -> None:
+        code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), "unavailable")
+        telemetry.measure("errors", 1, code)
         if str(error) not in self.said and not self.stored.database.closed:
             self.said.add(str(error))
-            level = logging.ERROR if isinstance(error, ProjectionError | TamperedError) else logging.WARNING
-            _log.log(level, "following %r: %s", self.stored.table.name, error)
+            level = logging.ERROR if code in _CODES.values() else logging.WARNING
+            _log.log(level, "following %r: %s", self.stored.table.name, failures.summary(error))

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import aiohttp
 from yarl import URL
 
 import convlog
-from convlog import CallRecorder
+from convlog import CallRecorder, telemetry
 from convlog.proxy import client, refusals
 from convlog.proxy.encodings import Decoder
 from convlog.proxy.headers import RequestHeaders
@@ -56,6 +57,7 @@ class Proxy:
             relay.stop(ProxyError(503, _STOPPED))
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
+        send = _measured(send) if telemetry.meter else send
         relay, headers = Relay(send, self._hop), RequestHeaders(scope["headers"])
         self._open.add(relay)
         try:
@@ -64,6 +66,7 @@ class Proxy:
             pass
         except (Exception, asyncio.CancelledError) as error:  # a server that stops cancels the calls that are left
             refusal = refusals.describe(error) if isinstance(error, Exception) else ProxyError(503, _STOPPED)
+            telemetry.measure("errors", 1, refusals.code(error, refusal.status))
             if not relay.started:  # otherwise the server drops the connection, so the client sees a broken stream
                 await _refuse(scope["path"][-MAX_PATH:], headers, refusal, send)
         finally:
@@ -130,6 +133,19 @@ class Proxy:
 
     def _hop(self, work: Callable[[], Any]) -> Awaitable[Any]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+def _measured(send: Send) -> Send:
+    """A path is the client's to choose, so every request counts under one route."""
+    arrived = time.monotonic()
+
+    async def measure(message: dict[str, Any]) -> None:
+        if message["type"] == "http.response.start":
+            telemetry.measure("requests", 1, "proxy", str(message["status"]))
+            telemetry.measure("request_seconds", time.monotonic() - arrived, "proxy")
+        await send(message)
+
+    return measure
 
 
 def _session(log: convlog.Log, token: convlog.Token, headers: RequestHeaders) -> convlog.Session:

@@ -3,6 +3,7 @@
 import logging
 
 import convlog
+from convlog import failures
 
 _log = logging.getLogger("convlog")
 
@@ -14,6 +15,8 @@ _STATUSES: list[tuple[type[Exception], int]] = [
     (convlog.ConflictError, 409),
     (convlog.TamperedError, 500),
 ]
+_CODES = {401: "unauthenticated", 403: "forbidden", 404: "not-found", 409: "conflict", 410: "erased", 413: "too-large"}
+_CODES |= {500: "internal", 502: "upstream", 503: "unavailable", 504: "upstream"}
 
 
 class ProxyError(Exception):
@@ -29,9 +32,16 @@ def describe(error: Exception) -> ProxyError:
     if isinstance(error, ProxyError):
         return error
     if not isinstance(error, convlog.Error):
-        _log.error("a request failed", exc_info=error)
+        _log.error("a request failed: %s", failures.trace(error))
         return ProxyError(500, "the proxy failed; its log says why")
     if status := next((status for kind, status in _STATUSES if isinstance(error, kind)), None):
+        if status == 500:
+            _log.error("a request failed: %s", failures.summary(error))
         return ProxyError(status, str(error))
-    _log.error("%s", error)
+    _log.error("a request failed: %s", failures.summary(error))
     return ProxyError(503, "the store cannot be used, so the call cannot be recorded; the proxy's log says why")
+
+
+def code(error: BaseException, status: int) -> str:
+    """The error's label in the metrics, in the HTTP API's words."""
+    return "tampered" if isinstance(error, convlog.TamperedError) else _CODES.get(status, "invalid-input")

@@ -39,6 +39,7 @@ class Server(uvicorn.Server):
             ws="none",
             lifespan="off",
             access_log=False,  # a URL may hold a key
+            log_config=None,
             log_level="error",
             proxy_headers=False,
             server_header=False,

@@ -58,15 +58,22 @@ def write(ref: SessionRef, *steps: Step, unchanged_since: int | None = None, fir
 def commit(origin: Origin, steps: Sequence[Step]) -> Change:
     """Try with what is cached, then with what is stored, then under a lock, so that no writer starves."""
     change, batch = _decide_from_cache(origin, steps)
-    if change is None or batch is None or not batch.send():
+    if change is None or batch is None or _lost(batch):
         change, batch = _decide_afresh(origin, steps)
-        if batch and not batch.send():
+        if batch and _lost(batch):
             change, batch = _under_lock(origin, steps, batch.locks)
     if isinstance(batch, SessionBatch):
         heads.remember(batch.after)
     if batch and batch.user:
         users.remember(origin.tenant, batch.user)
     return change
+
+
+def _lost(batch: Batch) -> bool:
+    """Send a batch, and say whether another writer came first."""
+    if lost := not batch.send():
+        telemetry.measure("write_conflicts", 1)
+    return lost
 
 
 def apply(change: Change, steps: Sequence[Step]) -> None:

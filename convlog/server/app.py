@@ -14,7 +14,7 @@ from litestar.params import FromPath
 from litestar.types import Message, Scope
 
 import convlog
-from convlog.server import api, inspector, problems
+from convlog.server import api, inspector, metrics, problems
 from convlog.server.bodies import StrictRequest
 from convlog.server.gate import AnyRequest, Gate, is_api
 from convlog.server.routing import closed, cut_off
@@ -49,15 +49,15 @@ def create_app(
     cookie = "convlog" + "".join(filter(str.isdigit, hosts[0].rpartition(":")[2]))  # ports share their cookies
     gate = Gate(log, run_token, secret, cookie)
     return Litestar(
-        [api.router(), inspector.router(), _static],
-        state=State({"gate": gate, "notes": inspector.Notes()}),
+        [api.router(), inspector.router(), metrics.metrics, _static],
+        state=State({"gate": gate, "notes": inspector.Notes(), "meters": metrics.Meters()}),
         middleware=[cut_off, closed],
         allowed_hosts=AllowedHostsConfig(list(hosts), exclude_opt_key="any_host", www_redirect=False),
         csrf_config=CSRFConfig(secret, cookie_name=f"{cookie}_csrf", cookie_httponly=True, cookie_samesite="strict"),
         request_class=StrictRequest,
         request_max_body_size=2**16,
         exception_handlers={Exception: _failed},
-        before_send=[_harden],
+        before_send=[_harden, _measure],
         on_shutdown=[lambda: gate.close()],
         openapi_config=api.OPENAPI,
         logging_config=None,
@@ -74,6 +74,7 @@ def _static(name: FromPath[str]) -> Response[bytes]:
 
 def _failed(request: AnyRequest, error: Exception) -> Response[Any]:
     problem = problems.describe(error, request.scope.get("auth"))
+    request.app.state.meters.measure(request.scope, "errors", 1, problem.code)
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if problem.status == 401:
         headers["www-authenticate"] = "Bearer"
@@ -85,3 +86,8 @@ def _failed(request: AnyRequest, error: Exception) -> Response[Any]:
 async def _harden(message: Message, scope: Scope) -> None:
     if message["type"] == "http.response.start":
         message["headers"] = [*message.get("headers", ()), *_HEADERS]
+
+
+async def _measure(message: Message, scope: Scope) -> None:
+    if message["type"] == "http.response.start":
+        scope["litestar_app"].state.meters.answered(scope, message["status"])

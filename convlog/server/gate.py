@@ -34,7 +34,7 @@ def run_token() -> str:
 
 
 def is_api(request: AnyRequest) -> bool:
-    return request.scope["path"].split("/")[1:2] == ["v1"]
+    return request.scope["path"].split("/")[1:2] in (["v1"], ["metrics"])
 
 
 @dataclass

@@ -42,6 +42,7 @@ def run(app: Litestar, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app,
         access_log=False,
+        log_config=None,
         log_level="warning",
         server_header=False,
         ws="none",

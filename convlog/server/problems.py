@@ -7,6 +7,7 @@ import msgspec
 from litestar.exceptions import HTTPException, ValidationException
 
 import convlog
+from convlog import failures
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -48,10 +49,10 @@ def describe(error: Exception, token: convlog.Token | None) -> Problem:
         status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
         trusted = token is not None and (token.user is None or status < 500)
         detail = str(error) if trusted else "the store cannot be used; the server's log says why"
-        if not trusted:
-            _log.error("%s", error)
+        if status >= 500 or not trusted:
+            _log.error("a request failed: %s", failures.summary(error))
     else:
         status, code, detail = 500, "internal", "the server failed; its log says why"
-        _log.error("a request failed", exc_info=error)
+        _log.error("a request failed: %s", failures.trace(error))
     detail = detail.encode(errors="backslashreplace").decode()
     return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Callable
 from typing import Any, Literal, get_type_hints
 from urllib.parse import unquote_to_bytes
@@ -14,6 +15,8 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from convlog import Role, UnavailableError
 from convlog.server.gate import AnyRequest, Caller, Gate, is_api
+
+ARRIVED = "convlog_arrived"  # in a request's state: when its route took it
 
 
 def route(
@@ -123,6 +126,7 @@ def cut_off(app: ASGIApp) -> ASGIApp:
     """Middleware. A request that a stopping server cancels gets a 503, which tells its client to send it again."""
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["state"][ARRIVED] = time.monotonic()
         try:
             await app(scope, receive, send)
         except asyncio.CancelledError:

@@ -108,7 +108,8 @@ def test_a_raising_projection_stops_at_its_event_names_it_and_blocks_nothing_els
     log.catch_up("said")
     texts = talk(log, 10)
     with following(log, "said", "other", all_tenants=True):
-        until(lambda: "'said' failed at session 'chat', version 8" in caplog.text)
+        until(lambda: "following 'said': ProjectionError" in caplog.text)
+        assert "'chat'" not in caplog.text
         later = talk(log, 1, "later")
         level(log, "other")
         level(log.for_tenant("b"))

@@ -15,7 +15,7 @@ WRITE = {f"POST /v1/{name}" for name in ("messages", "facts", "forget", "reduce"
 WRITE |= {f"POST /v1/{name}" for name in ("events", "assign", "start-tool", "finish-tool", "request-approval")}
 WRITE |= {"POST /sessions/{key}/fork", "POST /v1/delete", "POST /v1/calls"}
 REVIEW = {"POST /v1/approve", "POST /v1/deny"}
-ADMIN = {"POST /v1/erase", "GET /record", "GET /v1/tokens", "POST /v1/grant", "POST /v1/revoke"}
+ADMIN = {"GET /metrics", "POST /v1/erase", "GET /record", "GET /v1/tokens", "POST /v1/grant", "POST /v1/revoke"}
 BODIES = {
     "messages": {"messages": [user("Hi")]},
     "facts": {"facts": {"a": 1}},
@@ -52,6 +52,7 @@ def visit(client, route, expect=1, started=1):
     key = "alice" if path.startswith("/users") else "order-7"
     path = path.format(key=key, other="retry", version=5, name="icon.svg")
     query = QUERIES.get(path, {"session": "order-7"}) if path.startswith("/v1") else {"q": "Where", "form": "archive"}
+    query = {} if path == "/metrics" else query
     if method != "POST" or path.startswith("/v1"):
         bodies = BODIES | {"undo": {"expect": expect}, "finish-tool": {"started": started}}
         body = bodies.get(path.rpartition("/")[2], {}) if method == "POST" else None

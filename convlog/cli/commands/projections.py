@@ -8,8 +8,9 @@ import click
 import convlog
 from convlog.cli import stopping
 from convlog.cli.exits import Code, complain
+from convlog.cli.monitoring import Monitoring, monitored
 from convlog.cli.options import Settings, command
-from convlog.cli.output import counted, err, out, print_json, progress
+from convlog.cli.output import counted, out, print_json, progress
 
 all_tenants = click.option("--all-tenants", is_flag=True, help="For every tenant, not only this one.")
 
@@ -39,22 +40,18 @@ def _standing(status: convlog.Status) -> str:
     return ", ".join([*parts, f"{counted(status.lag, 'event')} behind" if status.lag else "up to date"])
 
 
-class _ToTerminal(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        err.line(record.getMessage())
-
-
 @command
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 @click.option("--once", is_flag=True, help="Catch up, and stop.")
 @all_tenants
-def follow(settings: Settings, names: tuple[str, ...], once: bool, all_tenants: bool) -> None:
+@monitored
+def follow(settings: Settings, names: tuple[str, ...], once: bool, all_tenants: bool, monitoring: Monitoring) -> None:
     """Stored tables hold plain text, even in a store that has a key."""
     log = settings.open()
     if not once:
-        logging.getLogger("convlog").addHandler(_ToTerminal())
+        monitoring.start(log, all_tenants=all_tenants, tables=names)
         with stopping.on_signal():
-            err.line((f"Following {', '.join(names)}. Press Ctrl-C to stop.", "dim"))
+            logging.getLogger("convlog").info("Following %s. Press Ctrl-C to stop.", ", ".join(names))
             log.follow(*names, all_tenants=all_tenants)
         return
     done = []

@@ -1,8 +1,10 @@
 """proxy."""
 
+import logging
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 
@@ -10,8 +12,10 @@ import click
 
 import convlog
 from convlog.cli import exits, stopping
+from convlog.cli.monitoring import Monitoring, monitored
 from convlog.cli.options import Settings, command
-from convlog.cli.output import err
+
+_log = logging.getLogger("convlog")
 
 
 @command
@@ -30,8 +34,16 @@ from convlog.cli.output import err
     "--grace", type=click.IntRange(0), default=20, show_default=True, help="Seconds that open calls get after SIGTERM."
 )
 @click.option("--max-body", type=click.IntRange(1, 128), default=128, show_default=True, help="A request's most MiB.")
+@monitored
 def proxy(
-    settings: Settings, upstreams: tuple[str, ...], host: str, port: int, workers: int, grace: int, max_body: int
+    settings: Settings,
+    upstreams: tuple[str, ...],
+    host: str,
+    port: int,
+    workers: int,
+    grace: int,
+    max_body: int,
+    monitoring: Monitoring,
 ) -> None:
     """Give its address to a client as the base URL, with the headers Convlog-Token, -Session and -User."""
     if not all(map(find_spec, ("aiohttp", "zstandard", "litestar", "uvicorn", "jinja2"))):
@@ -44,16 +56,26 @@ def proxy(
     convlog.open(store).close()
     with server.listen(host, port) as listener:
         url = f"http://{server.host_names(host, listener.getsockname()[1])[0]}"
+        if workers == 1:
+            monitoring.start()
+        else:
+            monitoring.start_supervisor()
         if not server.is_loopback(listener):
-            err.line(("This is plain HTTP, and providers' keys pass through it: put TLS in front of it.", "yellow"))
+            _log.warning("This is plain HTTP, and providers' keys pass through it: put TLS in front of it.")
         work = partial(_work, store, upstreams, grace, max_body)
         with stopping.on_signal():
             settings.report({"url": url}, url)
             sys.stdout.flush()
             if workers == 1:
                 work(listener)
-            elif supervise(work, listener, workers, grace) == signal.SIGINT:
+            elif supervise(partial(_in_worker, monitoring, work), listener, workers, grace) == signal.SIGINT:
                 raise KeyboardInterrupt
+
+
+def _in_worker(monitoring: Monitoring, work: Callable[[socket.socket], None], listener: socket.socket) -> None:
+    with monitoring.logged():
+        monitoring.start_worker()
+        work(listener)
 
 
 def _work(store: str, upstreams: tuple[str, ...], grace: int, max_body: int, listener: socket.socket) -> None:

@@ -1,5 +1,6 @@
 """serve, grant, tokens and revoke."""
 
+import logging
 import os
 import sys
 from contextlib import suppress
@@ -10,17 +11,21 @@ import click
 
 import convlog
 from convlog.cli import stopping, times
+from convlog.cli.monitoring import Monitoring, monitored
 from convlog.cli.options import Settings, actor_option, command, record_options
 from convlog.cli.output import err, out, print_json
+
+_log = logging.getLogger("convlog")
 
 
 @command
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8700, show_default=True, help="0 takes a free one.")
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A name by which clients reach it.")
-def serve(settings: Settings, host: str, port: int, names: tuple[str, ...]) -> None:
+@monitored
+def serve(settings: Settings, host: str, port: int, names: tuple[str, ...], monitoring: Monitoring) -> None:
     """If the tenant has no token, the address is a sign-in link that lasts for this run."""
-    if not all(map(find_spec, ("litestar", "uvicorn", "jinja2"))):
+    if not all(map(find_spec, ("litestar", "uvicorn", "jinja2", "prometheus_client"))):
         raise click.ClickException("the server is an extra; in your clone of convlog, run: pip install '.[server]'")
     from convlog import server
 
@@ -31,15 +36,16 @@ def serve(settings: Settings, host: str, port: int, names: tuple[str, ...]) -> N
         app = server.create_app(log, hosts=hosts, run_token=token, secret=os.environ.get("CONVLOG_COOKIE_SECRET"))
         url = f"http://{hosts[0]}"
         click.get_current_context().with_resource(stopping.on_signal())
+        monitoring.start(log)
         if settings.json:
             print_json({"url": url, "token": token})
         elif token:
-            err.line(f"Tenant {log.tenant!r} has no token, so this link signs you in as its admin until you stop it:")
+            _log.info("Tenant %r has no token, so this link signs you in as its admin until you stop it:", log.tenant)
             out.line(f"{url}/sign-in#{token}")
         else:
             out.line(url)
         if not server.is_loopback(listener):
-            err.line(("This is plain HTTP: put TLS in front of it, and name it with --allow-host.", "yellow"))
+            _log.warning("This is plain HTTP: put TLS in front of it, and name it with --allow-host.")
         sys.stdout.flush()
         server.run(app, listener)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import select
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,7 @@ from psycopg.pq.abc import PGresult
 from psycopg.waiting import Wait
 from psycopg_pool import ConnectionPool
 
+from convlog import telemetry
 from convlog.errors import UnavailableError
 from convlog.stores.contract import Disconnected
 
@@ -166,7 +168,11 @@ class Pool(ConnectionPool[Connection]):
         try:
             return self._at_hand.pop()
         except IndexError:
-            return self.getconn(timeout)
+            start = time.monotonic()
+            try:
+                return self.getconn(timeout)
+            finally:
+                telemetry.measure("pool_wait_seconds", time.monotonic() - start, "connections")
         finally:
             self._askers.pop()
 
