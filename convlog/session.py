@@ -78,12 +78,12 @@ class Session(Past, SessionRecorder):
         return writes.write(self._ref, in_turn, unchanged_since=since).version
 
     def undo(self, *, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> int:
-        """Retract the last message, if there is one. It stays in the log."""
+        """Retract the last message, if there is one, and withdraw the facts that rest on it. It stays in the log."""
         return self._write(commands.undo(expect=expect, actor=actor, meta=meta))
 
     def pop(self, *, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> Message | None:
-        """As `undo`, but returns the message that it retracted. Two callers never get the same one."""
-        command, last = commands.undo(expect=expect, actor=actor, meta=meta), list[Message]()
+        """Retract the last message and return it. Two callers never get the same one, and no fact is withdrawn."""
+        command, last = commands.retract(None, expect=expect, actor=actor, meta=meta), list[Message]()
 
         def note_the_last(change: Change) -> list[Command[Event]]:
             last[:] = transcripts.last(change.head, 1)
@@ -93,7 +93,7 @@ class Session(Past, SessionRecorder):
         return last[0] if last else None
 
     def rewind(self, to: int, *, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> int:
-        """Retract every message after a version. They stay in the log.
+        """Retract every message after a version, and withdraw the facts that rest on them. They stay in the log.
 
         The version that `replace` returned stands for the message that it replaced.
         """

@@ -12,7 +12,7 @@ from convlog.assistant.profiles import Answer, QuotedFact
 from convlog.assistant.waiting import AnySession, Waiter, blocking
 from convlog.domain import dialects, values
 from convlog.domain.entries import Entry
-from convlog.domain.events import MessageReplaced, ProfileUpdated
+from convlog.domain.events import FactWithdrawn, MessageReplaced, ProfileUpdated
 from convlog.domain.facts import Fact
 from convlog.domain.values import MASK
 from convlog.errors import InvalidInputError, ModelError
@@ -214,10 +214,16 @@ def _is_new_source(chat: Session, text: str, question: str, fact: Fact, since: l
 
 
 def _changed_since(chat: Session, entry: Entry) -> dict[str, list[ProfileUpdated]]:
-    """The changes to each fact after a message, except those that were learned from it or from an earlier message."""
+    """The changes to each fact after a message, except those that were learned from it or from an earlier message.
+
+    A withdrawal says nothing newer than the message does, and neither does what it withdrew.
+    """
     changes: dict[str, list[ProfileUpdated]] = {}
     for fact in chat.fact_changes(after=(said_at := reading.source(entry))):
-        if not (fact.session in (chat.id, entry.session) and fact.about and fact.about <= said_at):
+        if isinstance(fact, FactWithdrawn):
+            if left := [each for each in changes.pop(fact.name, []) if each.revision not in fact.withdraws]:
+                changes[fact.name] = left
+        elif not (fact.session in (chat.id, entry.session) and fact.about and fact.about <= said_at):
             changes.setdefault(fact.name, []).append(fact)
     return changes
 

@@ -76,6 +76,7 @@ class Retract(Command[Retracted], frozen=True):
     to: int | None  # the version after which all messages go. None takes just the last message
     expect: int | None = None
     found: Survivors | None = None  # None if `to` is a message that no longer stands
+    withdrawals: Sequence[ProfileUpdated] = ()  # looked up too, if the draft withdraws facts
 
 
 class EditMessage(Command[Event], frozen=True):
@@ -105,6 +106,7 @@ class Summarise(Command[Reduced], frozen=True):
 
 class ChangeFacts(Command[ProfileUpdated], frozen=True):
     found: tuple[Profile, int] = ({}, 0)  # the facts that the session sees, and its user's newest revision
+    withdrawn: Collection[str] = ()  # looked up too: the names to forget that are unknown, but could be restored
 
 
 class Emit(Command[Emitted], frozen=True):
@@ -177,18 +179,23 @@ def append(
 
 
 def undo(*, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> Retract:
-    """Retract the last message."""
-    return Retract([sign(Retracted(keep=0), actor, meta)], None, _expected(expect))
+    """Retract the last message, and withdraw the facts that rest on it."""
+    return Retract([sign(Retracted(keep=0, withdraws=True), actor, meta)], None, _expected(expect))
 
 
 def rewind(to: int, *, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> Retract:
-    """Retract every message after a version."""
-    return Retract([sign(Retracted(keep=0), actor, meta)], values.whole(to, "to"), _expected(expect))
+    """Retract every message after a version, and withdraw the facts that rest on them."""
+    return Retract([sign(Retracted(keep=0, withdraws=True), actor, meta)], values.whole(to, "to"), _expected(expect))
+
+
+def retract(to: int | None, *, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> Retract:
+    """As `rewind`, or with None as `undo`, but no fact is withdrawn. Use it when the user took nothing back."""
+    return Retract([sign(Retracted(keep=0), actor, meta)], values.optional_whole(to, "to"), _expected(expect))
 
 
 def clear(*, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> Retract:
     """Retract every message."""
-    return rewind(0, expect=expect, actor=actor, meta=meta)
+    return retract(0, expect=expect, actor=actor, meta=meta)
 
 
 def remove(version: int, *, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> EditMessage:

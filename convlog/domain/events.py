@@ -159,6 +159,7 @@ class Retracted(Event, kw_only=True):
     summary: int = 0  # the summary that is in force afterwards, and the last message that it covers
     through: int = 0
     previous: int = 0  # the retraction before it, so that a missing one shows
+    withdraws: bool = False  # the user took the messages back, so the facts that rest on them do not count
 
 
 Edit = MessageReplaced | MessageRemoved | Confirmed
@@ -185,6 +186,46 @@ class ProfileUpdated(Event, kw_only=True):
     about: int | None = None  # the message that supports it
     revision: int = 0
     replaces: int = 0
+
+
+class FactWithdrawn(ProfileUpdated, kw_only=True):
+    """Some earlier events of one fact stop counting, since their messages were taken back, or count again.
+
+    It names a user's facts by revision, and those that stay in a session by version. It never stores a value.
+    """
+
+    schema = 2
+    withdraws: tuple[int, ...] = ()
+    restores: tuple[int, ...] = ()
+    standing: tuple[int, ...] = ()  # if the fact stays in the session, its last two events that still count
+
+
+class FactReturned(FactWithdrawn, kw_only=True):
+    """A withdrawal after which the value of revision `replaces` counts.
+
+    Readers of a user's facts get it with that `value` and its `source`. Neither is stored here, so that erasing the
+    source leaves no copy.
+    """
+
+    schema = 3
+    source: ProfileUpdated | None = None
+
+    def resolved(self, source: ProfileUpdated | None) -> "FactReturned":
+        """As readers of the user's facts get it. With no source left, it forgets the fact."""
+        return replace(self, value=source.value, forgotten=False, source=source) if source else self
+
+    def detach(self) -> ProfileUpdated | None:
+        """Give it the form in which it is stored, and return its source."""
+        source, self.source, self.value, self.forgotten = self.source, None, None, True
+        return source
+
+
+class Switched(Event, kw_only=True):
+    """The session became its family's current branch."""
+
+    kind = "switched"
+
+    number: int  # it counts the family's switches from 1
 
 
 class Labelled(Event, kw_only=True):
@@ -349,6 +390,7 @@ class Erased(Event, kw_only=True):
 
     replaces: int = 0  # if it was a user's fact, the revision that it replaced
     repeated: bool = False  # that fact only repeated the value which it replaced
+    withdrawal: int = 0  # if it was a `FactWithdrawn`, its schema
 
 
 class Administered(Event, kw_only=True):

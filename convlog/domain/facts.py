@@ -1,13 +1,13 @@
 """What is known about a user: the facts that nothing has replaced."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from convlog.domain.events import Event, ProfileUpdated
+from convlog.domain.events import Event, FactReturned, FactWithdrawn, ProfileUpdated
 from convlog.domain.values import from_micros
 
 
@@ -42,21 +42,30 @@ Profile = dict[str, StoredFact]
 
 def evolve(profile: Profile, event: Event) -> Profile:
     """Changes `profile` in place."""
-    if isinstance(event, ProfileUpdated):
-        old = profile.get(event.name)
-        if event.forgotten:
-            profile.pop(event.name, None)
-        else:
-            source = (event.revision, event.session, event.version, event.about, event.actor, event.micros)
-            profile[event.name] = StoredFact(
-                msgspec.json.encode(event.value), *source, old and replace(old, replaced=None)
-            )
+    if not isinstance(event, ProfileUpdated) or (isinstance(event, FactWithdrawn) and not event.revision):
+        return profile  # a session's state applies the withdrawal of a fact that stays in it
+    old = profile.get(event.name)
+    if event.forgotten:
+        profile.pop(event.name, None)
+    elif not (isinstance(event, FactReturned) and event.source):
+        profile[event.name] = _stored(event, old and replace(old, replaced=None))
+    elif old is None or old.revision != event.source.revision:
+        profile[event.name] = _stored(event.source, None)
     return profile
 
 
-def update(profile: Profile, drafts: Sequence[ProfileUpdated], revision: int | None) -> list[ProfileUpdated]:
+def _stored(event: ProfileUpdated, replaced: StoredFact | None) -> StoredFact:
+    source = (event.revision, event.session, event.version, event.about, event.actor, event.micros)
+    return StoredFact(msgspec.json.encode(event.value), *source, replaced)
+
+
+def update(
+    profile: Profile, drafts: Sequence[ProfileUpdated], revision: int | None, withdrawn: Container[str] = ()
+) -> list[ProfileUpdated]:
     """Number the changes after the user's `revision`, or leave them the session's own if there is none."""
-    changes = [replace(draft) for draft in drafts if not draft.forgotten or draft.name in profile]
+    changes = [
+        replace(draft) for draft in drafts if not draft.forgotten or draft.name in profile or draft.name in withdrawn
+    ]
     if revision is not None:
         for change in changes:
             change.revision = revision = revision + 1

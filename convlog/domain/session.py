@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from convlog.domain import commands, dialects, facts, runs, tools
 from convlog.domain.commands import Command
-from convlog.domain.events import Event, MessageAppended, MessageRemoved, MessageReplaced, Retracted, ToolStarted
+from convlog.domain.events import Event, MessageAppended, MessageRemoved, MessageReplaced, ToolStarted
 from convlog.domain.state import State, evolve
 from convlog.domain.tools import Approval
 from convlog.errors import ConflictError, InvalidInputError, NotFoundError
@@ -33,7 +33,7 @@ def decide(state: State, command: Command[Event]) -> Sequence[Event]:
             return _summarise(state, command)
         case commands.ChangeFacts(drafts=drafts, found=(profile, revision)):
             _check_about(state, drafts[0].about if drafts else None)
-            return facts.update(profile, drafts, revision if state.shares_facts else None)
+            return facts.update(profile, drafts, revision if state.shares_facts else None, command.withdrawn)
         case commands.Emit(drafts=[draft]):
             _check_about(state, draft.about)
             _check_newest(state, draft.kind, command.expect)
@@ -98,7 +98,7 @@ def _append(state: State, command: commands.Append) -> list[MessageAppended]:
     return [replace(draft, previous=state.version + i if i else state.last) for i, draft in enumerate(drafts)]
 
 
-def _retract(state: State, command: commands.Retract) -> list[Retracted]:
+def _retract(state: State, command: commands.Retract) -> list[Event]:
     check_expected(state, command.expect)
     if (command.to or 0) > state.version:
         raise NotFoundError(f"session {state.id!r} has no version {command.to}; it ends at {state.version}")
@@ -109,7 +109,9 @@ def _retract(state: State, command: commands.Retract) -> list[Retracted]:
     keep, summary, through = command.found
     if keep >= state.last:
         return []
-    return [replace(command.drafts[0], keep=keep, summary=summary, through=through, previous=state.retracted)]
+    [draft] = command.drafts
+    withdrawals = [replace(event, actor=draft.actor) for event in command.withdrawals]
+    return [*withdrawals, replace(draft, keep=keep, summary=summary, through=through, previous=state.retracted)]
 
 
 def _edit(state: State, command: commands.EditMessage) -> list[Event]:

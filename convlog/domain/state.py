@@ -9,6 +9,7 @@ from convlog.domain.events import (
     Confirmed,
     Emitted,
     Event,
+    FactWithdrawn,
     Forked,
     Labelled,
     MessageAppended,
@@ -101,6 +102,9 @@ def evolve(state: State, event: Event) -> State:
             return replace(state, emitted={**state.emitted, event.kind: version})
         case Reduced():
             return replace(state, summary=version, through=event.through)
+        case FactWithdrawn(revision=0, name=name):
+            facts = {**state.facts, name: event.standing}
+            return replace(state, facts={name: versions for name, versions in facts.items() if versions})
         case ProfileUpdated(revision=0, name=name):
             return replace(state, facts={**state.facts, name: (*state.facts.get(name, ())[-1:], version)})
         case Labelled():

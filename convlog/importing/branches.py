@@ -57,7 +57,7 @@ class Branch:
 
     def rewind(self, to: int) -> None:
         """Retract every message after one, in a batch of its own."""
-        self._seal([commands.rewind(to)], self.seal())
+        self._seal([commands.retract(to)], self.seal())
 
     def seal(self) -> Head:
         for piece in _pieces(self._messages) if self._messages or self._events else ():

@@ -103,7 +103,7 @@ def _commands(
 ) -> Iterator[Command[Event]]:
     first = drafts[0].event
     if asked:
-        yield commands.rewind(asked[0].event.previous, actor=first.actor)
+        yield commands.retract(asked[0].event.previous, actor=first.actor)
     yield from edits
     for index, said in enumerate(asked):
         if said.event.actor or said.event.meta:

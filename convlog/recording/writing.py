@@ -13,10 +13,10 @@ from convlog.domain.state import State
 from convlog.recording import chunks, cutting, remasking, rule
 from convlog.recording.abridging import Key
 from convlog.recording.cutting import CutBody, Layout
-from convlog.recording.gists import REPLY, Line
+from convlog.recording.gists import QUESTION, REPLY, Line
 from convlog.recording.index import BodyIndex, known, peek
 from convlog.recording.sent import Injected, Sent
-from convlog.repository import writes
+from convlog.repository import withdrawals, writes
 from convlog.repository.changes import Change
 from convlog.repository.handles import SessionRef
 
@@ -67,7 +67,7 @@ def call(ref: SessionRef, draft: ModelCalled, request: CutBody, rules: Rules) ->
         new = drafting.draft_messages(list(added.new.values()), None, None) if added.new else []
         for message, index in zip(new, added.new, strict=True):
             message.supplied = sent[index].kind == REPLY
-        steps: list[Command[Event]] = [] if added.keep is None else [commands.rewind(added.keep, actor=draft.actor)]
+        steps: list[Command[Event]] = [] if added.keep is None else _taking_back(change, added.keep, draft.actor)
         if added.preferred:
             steps, restored = _restoring(change, added.preferred, draft.actor)
             new = [*restored, *new]
@@ -110,7 +110,16 @@ def _retracting(change: Change, lines: Sequence[Line], actor: str | None) -> lis
         return [commands.remove(line.place, actor=actor) for line in lines]
     transcript = change.transcript(back_to=lines[0].place)
     index = transcript.index(lines[0].place)
-    return [commands.rewind(transcript.places[index - 1] if index else transcript.before, actor=actor)]
+    keep = transcript.places[index - 1] if index else transcript.before
+    if any(line.gist.kind == QUESTION for line in lines):
+        return _taking_back(change, keep, actor)
+    return [commands.retract(keep, actor=actor)]
+
+
+def _taking_back(change: Change, keep: int, actor: str | None) -> list[Command[Event]]:
+    """Rewind, as the user's edit. The facts are withdrawn first, so that each command makes one event."""
+    facts = [commands.Add([replace(event, actor=actor)]) for event in withdrawals.for_retraction(change, keep)]
+    return [*facts, commands.rewind(keep, actor=actor)]
 
 
 def _restoring(

@@ -6,7 +6,7 @@ from eventsourcing.persistence import EventStore, IntegrityError
 from msgspec.structs import replace
 
 from convlog import telemetry
-from convlog.domain.events import Event, ProfileUpdated, Started
+from convlog.domain.events import Event, FactReturned, ProfileUpdated, Started
 from convlog.domain.state import LARGE_BYTES
 from convlog.repository import reservations
 from convlog.repository.folding import SESSION_STATE, USER_FACTS, Point
@@ -39,6 +39,7 @@ class Batch:
         if trace := telemetry.trace_id():
             for event in events:
                 event.trace = trace
+        self._sources = {e.revision: e.detach() for e in events if isinstance(e, FactReturned)} if user else {}
         self.history, self._owner, self._events, self._new = history, owner, events, new
         self._writer = Writer(history.stream, version, self._link, start, owner)
         self._write: Write | None = None
@@ -72,6 +73,7 @@ class Batch:
             write.snapshots.append(USER_FACTS.seal(user.stream, point, encoded))
 
         facts = [event for event in self._events if isinstance(event, ProfileUpdated) and event.revision]
+        facts = [e.resolved(self._sources[e.revision]) if isinstance(e, FactReturned) else e for e in facts]
         point = USER_FACTS.advance(Point(user.tip.revision, user.tip.revision_link, dict(user.profile)), facts, keep)
         tip, last = replace(user.tip, revision=point.place, revision_link=point.link), write.rows[-1]
         if self.history.stream.id == user.stream.id:

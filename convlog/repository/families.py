@@ -103,7 +103,7 @@ def _later_edits(parent: Head, base: int) -> list[commands.EditMessage]:
 
 
 def _inherited(parent: State) -> commands.Parent:
-    return commands.Parent(parent.user, parent.sandbox is not None)
+    return commands.Parent(parent.user, parent.sandbox is not None, trial=parent.trial)
 
 
 def write_to_member(ref: TenantRef, stream: int, command: commands.Command[Event]) -> None:

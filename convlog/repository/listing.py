@@ -30,6 +30,7 @@ class SessionInfo(msgspec.Struct, frozen=True):
     forked_at: int | None  # the last of the parent's versions that it inherits
     sandbox: bool
     imported: datetime | None = None  # when it was stored, if `created` is its source's time
+    trial: bool = False  # a rerun or an experiment made it
 
 
 def newest(tenant: Tenant, user: str | None, since: int, until: int) -> Iterator[SessionInfo]:
@@ -143,5 +144,6 @@ def as_stored(
             forked_at=row.base if row.parent else None,
             sandbox=state.sandbox is not None,
             imported=None if began is None else from_micros(stored),
+            trial=state.trial,
         )
         yield info, row

@@ -10,7 +10,7 @@ from convlog.domain import commands, runs
 from convlog.domain.commands import Command, Coverage, Neighbours, Survivors
 from convlog.domain.events import Confirmed, Event, MessageAppended, MessageRemoved, MessageReplaced
 from convlog.domain.facts import Profile
-from convlog.repository import approvals, owners, rated, reservations, sessions, transcripts, users
+from convlog.repository import approvals, owners, rated, reservations, sessions, transcripts, users, withdrawals
 from convlog.repository.changes import Change
 from convlog.repository.folding import USER_FACTS
 from convlog.repository.users import PendingFacts, User
@@ -22,14 +22,18 @@ def complete(change: Change, command: Command[Event]) -> Command[Event]:
     match command:
         case commands.Append(drafts=drafts) if drafts[0].idempotency_key is not None:
             found = earlier_write(change, drafts[0])
-        case commands.Retract(to=to):
-            found = _survivors(change, to)
+        case commands.Retract(drafts=[retraction], to=to):
+            found = left = _survivors(change, to)
+            if left and retraction.withdraws:
+                command = replace(command, withdrawals=withdrawals.for_retraction(change, left.keep))
         case commands.EditMessage(drafts=[draft], version=version):
             found = _place(change, version, removing=not isinstance(draft, MessageAppended))
         case commands.Summarise(drafts=[draft], read_at=read_at):
             found = _coverage(change, draft.through, read_at)
         case commands.ChangeFacts(drafts=drafts):
-            found = _facts(change, only_forgets=all(draft.forgotten for draft in drafts))
+            found = profile, _ = _facts(change, only_forgets=all(draft.forgotten for draft in drafts))
+            unknown = [draft.name for draft in drafts if draft.forgotten and draft.name not in profile]
+            command = replace(command, withdrawn=withdrawals.withdrawn_names(change, unknown))
         case commands.Claim(drafts=[draft]):
             found = _taker(change, draft) is not None
         case commands.RequestApproval(drafts=[draft]) | commands.DecideApproval(drafts=[draft]):

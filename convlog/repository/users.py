@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from convlog.domain import facts, session
-from convlog.domain.events import Erased, Event, ProfileUpdated
+from convlog.domain import facts, session, withdrawal
+from convlog.domain.events import Erased, Event, FactReturned, FactWithdrawn, ProfileUpdated
 from convlog.domain.facts import Profile
 from convlog.errors import TamperedError
 from convlog.repository.folding import USER_FACTS, FoldRunner, Point, ReadSaver
@@ -117,15 +117,15 @@ def of_session(head: Head) -> User:
 
 
 def own_facts(head: Head, every: bool = False) -> list[ProfileUpdated]:
-    """The fact events that stay in a session: the last two for each name, or every one."""
+    """The fact events that stay in a session: the last two for each name, or every one that is not withdrawn."""
     versions = sorted(chain.from_iterable(head.state.facts.values()))
     own, state = list[ProfileUpdated](), session.State()
-    for event in head.history.read([(0, versions[-1])] if every and versions else [(v, v) for v in versions]):
+    for event in head.history.read([(0, head.version)] if every and versions else [(v, v) for v in versions]):
         if isinstance(event, ProfileUpdated):
             own += [] if event.revision else [event]
         elif (state := session.evolve(state, event)).shares_facts:
             own.clear()  # what was learned anonymously has become the user's
-    return own
+    return withdrawal.not_withdrawn(own)
 
 
 def changes_after(head: Head, version: int, until: int | None) -> list[ProfileUpdated]:
@@ -153,18 +153,33 @@ def read(tenant: Tenant, user: Stream, first: int, last: int, *, deleted: bool =
 
     An erased event that changed or forgot a fact comes as the forgetting of that fact, so a corrected value never
     returns. One that only repeated a value changes nothing, so the value stays while an older source of it does.
+    A withdrawal, erased or not, comes with the value that it returned, for as long as a source of that is left.
     """
     for start in range(first, last + 1, _PAGE):
         page = dict(enumerate(_page(tenant, user, start, min(last, start + _PAGE - 1), deleted), start))
-        for event in page.values():
-            if (
-                isinstance(event, Erased)
-                and not event.repeated
-                and (source := _source(tenant, user, event.replaces, page, deleted))
-            ):
-                place = {"version": event.version, "micros": event.micros, "link": event.link}
-                event = replace(ProfileUpdated(name=source.name, forgotten=True, replaces=event.replaces), **place)
+        for revision, event in page.items():
+            if isinstance(event, FactReturned):
+                event = event.resolved(_source(tenant, user, event.replaces, page, deleted))
+            elif isinstance(event, Erased) and (effect := _effect(tenant, user, event, page, deleted)):
+                effect.revision = revision if isinstance(effect, FactWithdrawn) else 0
+                event = replace(effect, version=event.version, micros=event.micros, link=event.link)
             yield event
+
+
+def _effect(
+    tenant: Tenant, user: Stream, erased: Erased, page: dict[int, Event], deleted: bool
+) -> ProfileUpdated | None:
+    """What an erased event still does to a fact that other sessions have a value for."""
+    if erased.repeated:
+        return None
+    source, returned = _source(tenant, user, erased.replaces, page, deleted), erased.withdrawal == FactReturned.schema
+    if source and returned:
+        return withdrawal.returning(source)
+    if source and erased.withdrawal:
+        return FactWithdrawn(name=source.name, forgotten=True, replaces=erased.replaces)
+    if returned:  # the value that it returned is gone, and had corrected any before it
+        source = _source(tenant, user, erased.replaces, page, deleted, any_value=True)
+    return source and ProfileUpdated(name=source.name, forgotten=True, replaces=erased.replaces)
 
 
 def repeats(tenant: Tenant, user: Stream, last: int) -> set[int]:
@@ -176,7 +191,7 @@ def repeats(tenant: Tenant, user: Stream, last: int) -> set[int]:
                 found.add(revision)
             elif isinstance(event, ProfileUpdated):
                 value = _value(event)
-                if value is not None and value == held.get(event.name):
+                if value is not None and value == held.get(event.name) and not isinstance(event, FactWithdrawn):
                     found.add(revision)
                 held[event.name] = value
     return found
@@ -187,14 +202,14 @@ def _value(fact: ProfileUpdated) -> bytes | None:
 
 
 def _source(
-    tenant: Tenant, user: Stream, revision: int, page: dict[int, Event], deleted: bool
+    tenant: Tenant, user: Stream, revision: int, page: dict[int, Event], deleted: bool, any_value: bool = False
 ) -> ProfileUpdated | None:
-    """The fact at a revision, looking through erased repeats. None if no source of its value is left."""
+    """The fact at a revision, looking through erased repeats, or with `any_value` through all that is erased."""
     while revision:
         event = page.get(revision) or _page(tenant, user, revision, revision, deleted)[0]
         if isinstance(event, ProfileUpdated):
             return event
-        revision = event.replaces if isinstance(event, Erased) and event.repeated else 0
+        revision = event.replaces if isinstance(event, Erased) and (event.repeated or any_value) else 0
     return None
 
 
@@ -205,7 +220,8 @@ def _page(tenant: Tenant, user: Stream, first: int, last: int, deleted: bool) ->
     for fact in () if deleted else of_deleted:
         source = _source(tenant, user, fact.replaces, stored, deleted=True)
         repeated = source is not None and not fact.forgotten and _value(source) == _value(fact)
-        erased = Erased(replaces=fact.replaces, repeated=repeated)
+        schema = fact.schema if isinstance(fact, FactWithdrawn) else 0
+        erased = Erased(replaces=fact.replaces, repeated=repeated, withdrawal=schema)
         events[fact.revision - first] = replace(erased, version=fact.version, micros=fact.micros, link=fact.link)
     return events
 
@@ -222,7 +238,9 @@ def _stored(tenant: Tenant, user: Stream, first: int, last: int) -> tuple[list[E
             row = next(found, None)
             if row is None or row.revision != revision or row.stream not in streams:
                 raise user.tampered(f"fact {revision} is missing")
-            events.append(open_alone(row, streams))
+            events.append(event := open_alone(row, streams))
+            if isinstance(event, Erased) and row.schema > ProfileUpdated.schema:
+                event.withdrawal = row.schema
         deleted = {stream.label for stream in streams.values() if stream.deleted}
         return events, [event for event in events if isinstance(event, ProfileUpdated) and event.stream in deleted]
 

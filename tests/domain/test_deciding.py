@@ -84,7 +84,7 @@ DECISIONS = {
     "a retraction names the one before it, and the summary that it leaves": (
         given(*TALK, Retracted(keep=2)),
         finding(commands.rewind(1, actor="ann"), Survivors(1, 8, 1)),
-        [Retracted(keep=1, summary=8, through=1, previous=4, actor="ann")],
+        [Retracted(keep=1, summary=8, through=1, previous=4, withdraws=True, actor="ann")],
     ),
     "rewinding to the last message writes nothing": (given(*TALK), finding(commands.rewind(3), Survivors(3)), []),
     "undoing in an empty session writes nothing": (given(), finding(commands.undo(), Survivors()), []),

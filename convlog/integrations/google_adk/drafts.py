@@ -44,7 +44,7 @@ def of_events(
             wanted = [each for each in mirrors.surviving(items, target) if each.has_message()]
             kept = _common_start([each for each, _ in standing], wanted)
             if kept < len(standing):
-                after.append(commands.rewind(standing[kept - 1][1] if kept else 0, actor=actor))
+                after.append(commands.retract(standing[kept - 1][1] if kept else 0, actor=actor))
             standing, appended = standing[:kept], wanted[kept:]
             data |= {"retracts": bool(after), "restores": [each.version for each in appended]}
         elif message:

@@ -196,7 +196,7 @@ class Draft:
         taken = transcript.align(standing, wanted)
         end = taken[-1] + 1 if taken else 0
         if end < len(standing) or self._rebuild:
-            self._commands.append(commands.rewind(standing[end - 1].place if end else 0))
+            self._commands.append(commands.retract(standing[end - 1].place if end else 0))
         if len(taken) < end:
             self._commands += [commands.remove(standing[at].place) for at in sorted(set(range(end)) - set(taken))]
         placed, is_extended = list(wanted), wanted[: len(standing)] == standing

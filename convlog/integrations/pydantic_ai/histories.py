@@ -88,7 +88,7 @@ def moving(stored: Stored, target: str | None, new: Sequence[ConversationEntry])
         answers.append(entry.message, call=entry.call, actor=entry.actor, meta=(entry.meta or {}) | as_meta(id))
         for entry, id in zip(wanted.entries[shared:], wanted.ids[shared:], strict=True)
     ]
-    return [commands.rewind(now.entries[shared - 1].version if shared else 0), *back, *_appending(stored, new)]
+    return [commands.retract(now.entries[shared - 1].version if shared else 0), *back, *_appending(stored, new)]
 
 
 def _appending(stored: Stored, new: Sequence[ConversationEntry]) -> list[Command]:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from convlog.domain import facts
-from convlog.domain.events import Event, ProfileUpdated
+from convlog.domain.events import Event, FactReturned, ProfileUpdated
 from convlog.progress import Counter
 from convlog.proof.exports import page
 from convlog.proof.exports.bodies import Room, Speller
@@ -113,6 +113,8 @@ class Archive:
         )
         deleted = {info.id for info, row in self._subject.sessions if row.is_gone}
         for event in found:
+            if isinstance(event, FactReturned):
+                event = replace(event, source=None)
             if isinstance(event, ProfileUpdated):
                 yield replace(event, session=event.stream) if event.stream in deleted else event
 
