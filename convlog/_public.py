@@ -7,6 +7,7 @@ from convlog.domain.entries import Entry
 from convlog.domain.events import Event
 from convlog.domain.facts import Fact
 from convlog.domain.feedback import Feedback
+from convlog.domain.spending import Spend
 from convlog.domain.tokens import estimate_tokens
 from convlog.domain.tools import Approval
 from convlog.domain.transcript import Transcript
@@ -99,6 +100,7 @@ __all__ = [
     "Session",
     "SessionInfo",
     "SourceMessage",
+    "Spend",
     "Status",
     "Table",
     "TamperedError",

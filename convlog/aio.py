@@ -85,11 +85,13 @@ def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[A
     return call
 
 
-def _paged(method: Callable[Concatenate[Any, P], Iterator[T]]) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
+def _paged(
+    method: Callable[Concatenate[Any, P], Iterator[T]], size: int = _PAGE
+) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
     @functools.wraps(method)
     async def iterate(self: _Handle[Any], /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
         items = await self._call(lambda target: method(target, *args, **kwargs))
-        while page := await self._threads.run(lambda: list(islice(items, _PAGE))):
+        while page := await self._threads.run(lambda: list(islice(items, size))):
             for item in page:
                 yield item
 
@@ -258,6 +260,9 @@ class Log(_Handle[sync.Log]):
     status = _awaited(sync.Log.status)
     catch_up = _awaited(sync.Log.catch_up)
     feedback = _awaited(sync.Log.feedback)
+    usage = _awaited(sync.Log.usage)
+    all_rows = _paged(sync.Log.all_rows)
+    batches = _paged(sync.Log.batches, 1)
     daily = _awaited(sync.Log.daily)
     drop_table = _awaited(sync.Log.drop_table)
     feed = _paged(sync.Log.feed)

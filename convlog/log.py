@@ -15,10 +15,11 @@ from convlog.importing.methods import Transfer
 from convlog.privacy.access import Access
 from convlog.privacy.methods import Privacy
 from convlog.projecting import plugins
+from convlog.projecting.extracts import Extracts
 from convlog.projecting.methods import Projections
-from convlog.projecting.opinions import Opinions
 from convlog.projecting.plugins import Given, Plugins
 from convlog.projecting.projection import Fold
+from convlog.projecting.summaries import Summaries
 from convlog.projecting.upcasts import Steps
 from convlog.proof.methods import Proof
 from convlog.recording.methods import Recorder
@@ -82,7 +83,7 @@ def _url(url: str | None) -> str:
     return url
 
 
-class Log(Access, Opinions, Privacy, Projections, Proof, Recorder, Searching, Transfer):
+class Log(Access, Extracts, Privacy, Projections, Proof, Recorder, Searching, Summaries, Transfer):
     """One tenant's view of a store. It is safe to share between threads."""
 
     def __init__(self, ref: TenantRef, plugins: Plugins, owns_store: bool = False) -> None:

@@ -168,20 +168,30 @@ class Session(Past, SessionRecorder):
         *,
         comment: str | None = None,
         name: str = "rating",
+        author: str | None = None,
         actor: str | None = None,
         meta: Meta = None,
     ) -> int:
         """Give a message a score, a comment or both. True counts as 1 and False as 0.
 
-        It takes the place of the same actor's earlier feedback on that message under the same `name`.
+        It takes the place of the same author's earlier feedback on that message under the same `name`. The `author`
+        is by default the `actor`.
         """
-        return self._write(commands.feedback(version, score, comment=comment, name=name, actor=actor, meta=meta))
+        return self._write(
+            commands.feedback(version, score, comment=comment, name=name, author=author, actor=actor, meta=meta)
+        )
 
     def withdraw_feedback(
-        self, version: int, *, name: str = "rating", actor: str | None = None, meta: Meta = None
+        self,
+        version: int,
+        *,
+        name: str = "rating",
+        author: str | None = None,
+        actor: str | None = None,
+        meta: Meta = None,
     ) -> int:
-        """Take back an actor's feedback on a message. It stays in the log."""
-        return self._write(commands.withdraw_feedback(version, name=name, actor=actor, meta=meta))
+        """Take back an author's feedback on a message. It stays in the log."""
+        return self._write(commands.withdraw_feedback(version, name=name, author=author, actor=actor, meta=meta))
 
     def claim(self, name: str, *, actor: str | None = None, meta: Meta = None) -> bool:
         """True the first time that a name is claimed in this session, its ancestors or any of their forks."""

@@ -263,18 +263,19 @@ def feedback(
     *,
     comment: str | None = None,
     name: str = "rating",
+    author: str | None = None,
     actor: str | None = None,
     meta: Meta = None,
 ) -> GiveFeedback:
     """Give or change an opinion of a message."""
-    return GiveFeedback([sign(opinions.draft(version, score, comment, name), actor, meta)])
+    return GiveFeedback([sign(opinions.draft(version, score, comment, name, author), actor, meta)])
 
 
 def withdraw_feedback(
-    version: int, *, name: str = "rating", actor: str | None = None, meta: Meta = None
+    version: int, *, name: str = "rating", author: str | None = None, actor: str | None = None, meta: Meta = None
 ) -> GiveFeedback:
     """Take back an opinion of a message."""
-    return GiveFeedback([sign(opinions.draft_withdrawal(version, name), actor, meta)])
+    return GiveFeedback([sign(opinions.draft_withdrawal(version, name, author), actor, meta)])
 
 
 def checked_together(given: Sequence[object]) -> list[Command[Event]]:

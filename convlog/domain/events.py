@@ -299,13 +299,14 @@ class ToolFinished(Event, kw_only=True):
 
 
 class FeedbackGiven(Event, kw_only=True):
-    """Its `actor`'s opinion of a message. It takes the place of their earlier one with the same `name`."""
+    """An opinion of a message. It takes the place of its author's earlier one with the same `name`."""
 
     kind = "feedback-given"
 
     about: int  # the message, which may be inherited
     origin: int = 0  # the stream that holds the message
     name: str = "rating"
+    author: str | None = None  # whose opinion it is, if the `actor` only passes it on
     score: float | None = None
     comment: str | None = None
     withdrawn: bool = False

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from convlog.domain import values
 from convlog.domain.events import FeedbackGiven
@@ -20,7 +21,7 @@ class Feedback(msgspec.Struct, frozen=True):
     version: int  # of its own event
     time: datetime
     user: str | None  # the session's
-    actor: str | None  # who gave it
+    author: str | None  # whose opinion it is
     message: int  # the message's version
     name: str
     score: float | None
@@ -29,27 +30,30 @@ class Feedback(msgspec.Struct, frozen=True):
     model: str | None  # the model that answered that call
 
 
-def draft(version: int, score: float | None, comment: str | None, name: str) -> FeedbackGiven:
+def draft(version: int, score: float | None, comment: str | None, name: str, author: str | None) -> FeedbackGiven:
     if score is None and comment is None:
         raise InvalidInputError("feedback needs a score, a comment, or both; to take it back, withdraw it")
     if score is not None and not (isinstance(score, int | float) and abs(score) < 2**53 and math.isfinite(score)):
         raise InvalidInputError(f"score must be a number, or True or False, not {values.shown(score)}")
     if comment is not None and (not isinstance(comment, str) or len(comment) > MAX_COMMENT_LENGTH):
         raise InvalidInputError(f"comment must be a string of up to {MAX_COMMENT_LENGTH:,} characters")
-    about, name = values.whole(version, "version", 1), values.name(name, "name")
-    score = None if score is None else float(score)
-    return FeedbackGiven(about=about, name=name, score=score, comment=values.checked(comment, "comment"))
+    score, comment = None if score is None else float(score), values.checked(comment, "comment")
+    return replace(draft_withdrawal(version, name, author), withdrawn=False, score=score, comment=comment)
 
 
-def draft_withdrawal(version: int, name: str) -> FeedbackGiven:
-    return FeedbackGiven(about=values.whole(version, "version", 1), name=values.name(name, "name"), withdrawn=True)
+def draft_withdrawal(version: int, name: str, author: str | None) -> FeedbackGiven:
+    about, author = values.whole(version, "version", 1), values.optional_name(author, "author")
+    return FeedbackGiven(about=about, name=values.name(name, "name"), author=author, withdrawn=True)
 
 
 def standing(events: Iterable[FeedbackGiven]) -> list[Feedback]:
-    """Each actor's last word on each message under each name, oldest first. Forks that share a message share that."""
-    newest: dict[tuple[int, int, str, str | None], FeedbackGiven] = {}
+    """Each author's last word on each message under each name, oldest first. Forks that share a message share that.
+
+    Feedback that is passed on for an author is apart from any that an actor of that name gave, so it cannot replace it.
+    """
+    newest: dict[tuple[int, int, str, str | None, str | None], FeedbackGiven] = {}
     for event in events:
-        key = (event.origin, event.about, event.name, event.actor)
+        key = (event.origin, event.about, event.name, event.author, None if event.author else event.actor)
         newest.pop(key, None)
         if not event.withdrawn:
             newest[key] = event
@@ -57,5 +61,5 @@ def standing(events: Iterable[FeedbackGiven]) -> list[Feedback]:
 
 
 def _shown(event: FeedbackGiven) -> Feedback:
-    source = (event.session or "", event.version, event.time, event.user, event.actor)
+    source = (event.session or "", event.version, event.time, event.user, event.author or event.actor)
     return Feedback(*source, event.about, event.name, event.score, event.comment, event.call, event.model)

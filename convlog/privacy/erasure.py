@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from convlog.domain.events import Administered, Erased
 from convlog.errors import ConflictError, TamperedError
 from convlog.privacy import queries, quotes, receipts, removal, reserved, targets, tokens
+from convlog.privacy.spent import Spent
 from convlog.privacy.targets import Scope
 from convlog.progress import Counter
 from convlog.repository import admin, listing, trials, users
@@ -141,10 +142,14 @@ class Eraser:
         if report.dry_run:
             return
         meta = (self._request.meta or {}) | (reserved.as_meta(reserved.outliving(tenant, rows)) or {})
-        self._destroy([*rows, *empty], streams)
+        self._destroy([*rows, *empty], streams, spent := Spent(tenant, streams))
         sessions = sum(row.is_session for row in rows)
         totals = {"sessions": sessions, "users": sum(row.type == USER for row in rows), "events": events}
-        record(self.scope, report, replace(self._request, targets=list(streams), data=totals, meta=meta or None))
+        record(
+            self.scope,
+            report,
+            replace(self._request, targets=list(streams), data=totals | spent.data, meta=meta or None),
+        )
 
     def _start_missing(self, ids: list[int]) -> list[StreamRow]:
         tenant = self.tenant
@@ -154,14 +159,14 @@ class Eraser:
             raise ConflictError("an import came first with a conversation that a receipt erases; reapply again")
         return self.scope.rows(missing)
 
-    def _destroy(self, rows: list[StreamRow], streams: dict[int, Stream]) -> None:
+    def _destroy(self, rows: list[StreamRow], streams: dict[int, Stream], spent: Spent) -> None:
         tenant, store = self.tenant, self.tenant.store
         queries.advance_epoch(tenant)
         repeats = {user.id: _repeats(tenant, user) for user in Scope(tenant).rows(_users_left(rows))}
         for row in rows:  # an append in flight now loses its compare-and-swap, and a warm cache sees the end move
             admin.append(tenant, streams[row.id], row, Erased())
         spans = [Span(row.id, row.base + 1, row.tip.version + 1) for row in rows]
-        stored = self._counter.counting(store.scan(tenant.id, spans))
+        stored = spent.noting(self._counter.counting(store.scan(tenant.id, spans)))
         removal.replace_bodies(tenant, ((row, _stand_in(tenant, streams[row.stream], row, repeats)) for row in stored))
         removal.drop_derived(tenant, list(streams), _users_left(rows))
         queries.destroy_keys(tenant, streams)

@@ -13,8 +13,8 @@ from convlog.errors import ForbiddenError
 
 # Each of these takes `user`, and then reaches nothing of anyone else's.
 _WITHIN_USER = frozenset(
-    "approvals export export_evidence facts forget memory note_export note_view remember search session sessions "
-    "view".split()
+    "all_rows approvals batches export export_evidence facts feedback forget memory note_export note_view remember "
+    "search session sessions usage view".split()
 )
 _signature = cache(inspect.signature)
 
@@ -26,6 +26,8 @@ class UserView:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_") or not hasattr(type(self._log), name):
             raise AttributeError(name)
+        if name == "columns":  # it reads no data
+            return self._log.columns  # type: ignore[no-any-return]
         if name not in _WITHIN_USER:
             raise ForbiddenError(f"access is limited to one user, and `{name}` reaches the whole tenant")
         method = getattr(type(self._log), name)

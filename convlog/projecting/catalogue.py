@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from convlog.errors import Error, InvalidInputError, NotFoundError
 from convlog.projecting import queries
-from convlog.projecting.plugins import Plugins
-from convlog.projecting.projection import Fold
+from convlog.projecting.plugins import OWN_PACKAGE, Plugins
+from convlog.projecting.projection import Fold, Table
 from convlog.projecting.reports import Status
 from convlog.projecting.stored import obstructed
-from convlog.projecting.versions import Version, Versions
+from convlog.projecting.versions import Version, Versions, layout_of
 from convlog.repository.database import Database
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import ADMIN
@@ -21,6 +21,7 @@ from convlog.stores.tables import FOREVER, Cursor
 def statuses(database: Database, plugins: Plugins, tenant: Tenant | None) -> list[Status]:
     stored = queries.layout_names(database.store)
     found = [_in_code(plugins, name) for name in sorted({*plugins.names(), *stored})]
+    found = [Status(each.name, None, None) if _is_anothers(database, plugins, each) else each for each in found]
     return [_in_store(tenant, status) if tenant and status.name in stored else status for status in found]
 
 
@@ -67,6 +68,19 @@ def _in_code(plugins: Plugins, name: str) -> Status:
     except Error as error:
         return Status(name, None, None, error=str(error))
     return Status(name, "fold" if isinstance(plugin, Fold) else "table", plugin.version)
+
+
+def _is_anothers(database: Database, plugins: Plugins, status: Status) -> bool:
+    """Whether the table that is stored under a built-in one's name was made by other code, and not by an older one."""
+    if status.shape != "table" or not type(table := plugins.get(status.name)).__module__.startswith(OWN_PACKAGE):
+        return False
+    live = Versions(database.store, status.name).live()
+    return (
+        isinstance(table, Table)
+        and live is not None
+        and live.number >= table.version
+        and live.layout != layout_of(table)
+    )
 
 
 def _in_store(tenant: Tenant, status: Status) -> Status:

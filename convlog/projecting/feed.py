@@ -87,7 +87,9 @@ def still_at(store: Store) -> int | None:
 class Reader:
     """Reads one tenant's feed, keeping the keys of the streams that it met lately."""
 
-    def __init__(self, tenant: Tenant, kinds: Collection[str] | None) -> None:
+    def __init__(self, tenant: Tenant, kinds: Collection[str] | None, period: tuple[int, int] | None = None) -> None:
+        """With a `period`, it gives only the events that were written from one microsecond and before another."""
+        self._period = period
         self.tenant, self._kinds = tenant, None if kinds is None else as_json([*kinds])
         self._streams: dict[int, Stream] = {}
         self._users: dict[int, str] = {}  # by stream, for those that have one
@@ -101,6 +103,8 @@ class Reader:
     def page(self, after: int, last: int, limit: int = PAGE_ROWS) -> tuple[Iterator[Positioned], int]:
         """Some events after a position, opened lazily, and the position up to which they are all there are."""
         found, reached = self.tenant.store.feed(self.tenant.id, after, last, self._kinds, limit)
+        if period := self._period:
+            found = [(position, row) for position, row in found if period[0] <= row.micros < period[1]]
         if len(self._streams) > _KEYS_KEPT:
             self._streams, self._users = {}, {}
         if unsettled := {row.stream for _, row in found} - self._users.keys():

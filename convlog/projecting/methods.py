@@ -11,11 +11,11 @@ from convlog.errors import InvalidInputError
 from convlog.progress import Counter, Progress
 from convlog.projecting import catalogue, feed, follow, plugins, rebuild
 from convlog.projecting.follow import CaughtUp, Tenants
-from convlog.projecting.plugins import Plugins, Tabulator
-from convlog.projecting.projection import Row, Table
+from convlog.projecting.plugins import Plugins
+from convlog.projecting.projection import Table
 from convlog.projecting.reports import Rebuilt, Status
 from convlog.projecting.stored import StoredTable
-from convlog.repository.handles import AllTenants, LogMethods, SessionRef
+from convlog.repository.handles import AllTenants, LogMethods
 
 
 class Projections(LogMethods):
@@ -92,26 +92,6 @@ class Projections(LogMethods):
     def position(self) -> int:
         """How far the feed has come. No event will be added at or before this position."""
         return feed.safe_end(tenant).position if (tenant := self._ref.find()) else 0
-
-    def columns(self, table: str) -> list[str]:
-        """The names of a table projection's columns, with those that convlog adds."""
-        return [*plugins.ADDED_COLUMNS, *self._table(table).columns]
-
-    def rows(self, table: str, session: str) -> list[Row]:
-        """A table's rows for a session: what `view()` gives if that is rows, or else the rows that it is made from."""
-        plugin, columns = self._table(table), set(self.columns(table))
-        head = SessionRef(self._ref, values.name(session, "session"), None).require()
-        tabulator = Tabulator(plugin, self._plugins.upcast)
-        rows = tabulator.rows(head.history.upto(head.state.version), self._ref.name, head.state.user)
-        result = plugins.result(plugin, [dict(row) for row in rows])
-        fits = isinstance(result, list) and all(isinstance(row, dict) and row.keys() == columns for row in result)
-        return result if fits and result else rows
-
-    def _table(self, name: str) -> Table:
-        plugin = self._plugins.get(name)
-        if not isinstance(plugin, Table):
-            raise InvalidInputError(f"projection {name!r} is a fold, which has no rows")
-        return plugin
 
     def _stored(self, name: str) -> StoredTable:
         plugin = self._plugins.get(name)

@@ -18,7 +18,7 @@ from convlog.projecting.projection import Fold, Row, Table
 from convlog.projecting.upcasts import Steps, Upcasts
 
 GROUP = "convlog.projections"
-_OWN_PACKAGE = "convlog_projections."
+OWN_PACKAGE = "convlog_projections."
 ADDED_COLUMNS = ("tenant", "session", "version")
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
 _KINDS = {kind for each in vars(all_events).values() if isinstance(kind := getattr(each, "kind", None), str)}
@@ -41,7 +41,7 @@ class Plugins:
     def __init__(self, given: Iterable[Given], upcasts: Steps | None = None) -> None:
         if not isinstance(given, Iterable):
             raise InvalidInputError(f"projections must be a list, not {values.shown(given)}")
-        own_first = sorted(_entry_points(GROUP), key=lambda entry: not entry.value.startswith(_OWN_PACKAGE))
+        own_first = sorted(_entry_points(GROUP), key=lambda entry: not entry.value.startswith(OWN_PACKAGE))
         self._installed = {entry.name: entry for entry in own_first}  # so another package's takes a built-in one's name
         self._loaded: dict[str, Plugin] = {}
         self.upcast = Upcasts(upcasts)

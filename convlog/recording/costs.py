@@ -4,6 +4,8 @@ import logging
 from decimal import Decimal, localcontext
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from convlog.domain import money
 from convlog.domain.events import ModelAnswered, Usage
 from convlog.domain.prices import Prices
@@ -53,6 +55,8 @@ def picodollars(asked: Asked, answer: ModelAnswered, response: object, prices: P
 
 def _dollars(asked: Asked, answer: ModelAnswered, response: object, prices: Prices) -> Decimal | None:
     usage = Usage() if answer.interrupted else answer.usage  # the counts of a broken stream stop short of the bill
+    if usage.output is None and usage.total is not None and usage.total == usage.input:  # Gemini leaves out a 0
+        usage = replace(usage, output=0)
     if name := prices.name_for(answer.model, asked.model):
         price, steps = prices.by_name[name], [wire.field(response, "usage"), *_extra_steps(response)]
         return price.of(usage, sum(wire.count(step, *_WRITTEN) or 0 for step in steps)) if price else None

@@ -21,8 +21,9 @@ _MAKERS = {
     "x-ai": re.compile(r"grok-[3-9]"),
 }
 _BEDROCK_APIS = ("converse", "invoke")
+_BEDROCK_HOST = re.compile(r"bedrock-[a-z0-9.-]+\.api\.aws")  # it serves OpenAI's APIs, and the list lacks it
 _PUBLIC_HOST = re.compile(r".+\.[a-z]{2,}")
-_BEFORE = re.compile(r"(models/)?((us|us-gov|eu|apac|au|ca|jp|global)\.)?")
+_BEFORE = re.compile(r"(models/)?((us|us-gov|eu|apac|au|ca|jp|in|global)\.)?(anthropic\.)?")
 _AFTER = re.compile(r"([-@](latest|preview|exp|20\d\d-?\d\d-?\d\d|\d\d-(20)?\d\d|[0-2]\d{2,3}|v\d)|(?<=v\d):\d)*")
 _ARN = re.compile(r"arn:[^/]*:(foundation-model|inference-profile)/")
 
@@ -36,7 +37,8 @@ class Listed(NamedTuple):
 def find(api: str, host: str, model: str) -> Listed | None:
     """The entry for a model at the provider who has this host. At any other host, only a closed model has one."""
     name = _ARN.sub("", model.lower(), count=1)
-    maker = "aws" if api in _BEDROCK_APIS else next((id for id, names in _MAKERS.items() if names.match(name)), None)
+    is_bedrock = api in _BEDROCK_APIS or _BEDROCK_HOST.fullmatch(host)
+    maker = "aws" if is_bedrock else next((id for id, names in _MAKERS.items() if names.match(name)), None)
     if maker is None and not _PUBLIC_HOST.fullmatch(host):
         return None
     everyone = providers()

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from decimal import Decimal
 from itertools import chain, islice
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -50,6 +51,7 @@ class CallSummary(msgspec.Struct):
     status: int | None
     latency: float | None
     usage: TokenCounts
+    cost: Decimal | None  # in US dollars
     error: str | None
     interrupted: bool
 
@@ -147,6 +149,7 @@ def _joined(called: events.ModelCalled, answer: events.ModelAnswered) -> CallSum
         status=answer.status or None,
         latency=answer.latency,
         usage=TokenCounts(*msgspec.structs.astuple(answer.usage)),
+        cost=answer.cost,
         error=answer.error,
         interrupted=answer.interrupted,
     )

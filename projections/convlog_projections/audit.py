@@ -192,7 +192,8 @@ def _describe(event: convlog.Event) -> Row:
             }
         case events.FeedbackGiven():
             score = "withdrawn" if event.withdrawn else None if event.score is None else f"{event.score:g}"
-            return {"detail": ": ".join(filter(None, (event.name, score, event.comment))), "about": event.about}
+            subject = event.name + (f" by {event.author}" if event.author else "")
+            return {"detail": ": ".join(filter(None, (subject, score, event.comment))), "about": event.about}
         case events.ModelCalled():
             notes = [event.model, event.purpose and f"for {event.purpose}", event.retry and f"retry {event.retry}"]
             return {"detail": ", ".join(note for note in notes if note)}

@@ -9,14 +9,15 @@ from convlog import events
 
 Row = dict[str, Any]
 
-_SUBJECT = ("origin", "message", "name", "actor")
+_SUBJECT = ("origin", "message", "name", "author", "relayed")
 
 
 class Feedback(convlog.Table):
     """A row for each time that feedback was given, changed or withdrawn. `view()` keeps only what stands.
 
-    Of the rows with the same `origin`, `message`, `name` and `actor`, the newest stands, unless it is `withdrawn`.
-    `origin` is the opaque id of the session that wrote the message, so it is the same in every fork that has it.
+    Of the rows with the same `origin`, `message`, `name`, `author` and `relayed`, the newest stands, unless it is
+    `withdrawn`. `origin` is the opaque id of the session that wrote the message, so it is the same in every fork.
+    `relayed` says that the actor passed on another's opinion.
     """
 
     name, version = "feedback", 1
@@ -26,6 +27,8 @@ class Feedback(convlog.Table):
         "time": datetime,
         "user": str,
         "actor": str,
+        "author": str,
+        "relayed": bool,
         "origin": str,
         "message": int,
         "name": str,
@@ -40,6 +43,7 @@ class Feedback(convlog.Table):
     def rows(self, event: events.FeedbackGiven) -> Iterator[Row]:
         copied = ("time", "user", "actor", "name", "score", "comment", "withdrawn", "call", "model")
         row = {name: getattr(event, name) for name in copied}
+        row |= {"author": event.author or event.actor, "relayed": event.author is not None}
         yield row | {"day": event.time.date(), "origin": f"{event.origin:016x}", "message": event.about}
 
     def result(self, rows: list[Row]) -> list[Row]:

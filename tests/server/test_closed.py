@@ -14,9 +14,12 @@ OPEN = {"GET /v1/health", "GET /sign-in", "POST /sign-in", "GET /static/{name}"}
 WRITE = {f"POST /v1/{name}" for name in ("messages", "facts", "forget", "reduce", "undo", "label", "fork")}
 WRITE |= {f"POST /v1/{name}" for name in ("events", "assign", "start-tool", "finish-tool", "request-approval")}
 WRITE |= {"POST /sessions/{key}/fork", "POST /v1/delete", "POST /v1/calls"}
-REVIEW = {"POST /v1/approve", "POST /v1/deny"}
+WRITE |= {"POST /v1/feedback"}
+REVIEW = {"POST /v1/review", "POST /v1/approve", "POST /v1/deny"}
 ADMIN = {"GET /metrics", "POST /v1/erase", "GET /record", "GET /v1/tokens", "POST /v1/grant", "POST /v1/revoke"}
 BODIES = {
+    "feedback": {"version": 1, "score": 1},
+    "review": {"version": 1, "score": 1},
     "messages": {"messages": [user("Hi")]},
     "facts": {"facts": {"a": 1}},
     "forget": {"names": ["a"]},
@@ -39,6 +42,7 @@ QUERIES |= {"/v1/approvals": {}, "/v1/approval": {"session": "order-7", "id": "y
 QUERIES |= {"/v1/latest": {"session": "order-7", "kind": "shop.feedback"}}
 QUERIES |= {"/v1/search": {"q": "Where"}, "/v1/sessions": {}, "/v1/verify": {}, "/v1/erase": {}}
 QUERIES |= {"/v1/tokens": {}, "/v1/grant": {}, "/v1/revoke": {}}
+QUERIES |= {"/v1/usage": {}, "/v1/table": {"name": "audit", "format": "csv"}}
 
 
 def routes(app):

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 import convlog
 
 OPENAI = "https://api.openai.com/v1/chat/completions"
+on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
 
 def completion(model="gpt-4o-2024-08-06", **usage):

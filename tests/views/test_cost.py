@@ -59,6 +59,7 @@ COMPACTED = {"iterations": [{"type": "compaction", "input_tokens": 1000, "output
         ("/v1beta/models/gemini-2.5-flash:generateContent", GEMINI, "0.00055"),
         (f"/model/global.anthropic.{SONNET}-v1:0/converse", CONVERSE, "0.00255"),
         (f"/model/us.anthropic.{SONNET}-v1:0/converse", CONVERSE, "0.002805"),
+        ("/model/us.anthropic.claude-3-7-sonnet-20250219-v1:0/converse", CONVERSE, "0.00255"),
         (f"/model/global.anthropic.{SONNET}-v1:0/invoke", message(), "0.00255"),
         ("https://openrouter.ai/api/v1/chat/completions", completion("openai/gpt-4o", cost=0.000669), "0.000669"),
         ("https://openrouter.ai/api/v1/chat/completions", completion("x/y:free", cost=0), "0"),

@@ -9,6 +9,12 @@ from convlog import commands
 
 
 @pytest.fixture
+def url(sqlite_url):
+    """test_users_in_views.py stores the table on Postgres."""
+    return sqlite_url
+
+
+@pytest.fixture
 def chat(log):
     chat = log.session("support", user="alice")
     chat.append({"role": "user", "content": "Where is it?"}, {"role": "assistant", "content": "On its way."})
@@ -100,3 +106,26 @@ def test_feedback_on_no_message_or_with_no_opinion_is_refused(log, chat):
         with pytest.raises(convlog.InvalidInputError):
             chat.feedback(2, **wrong)
     assert chat.version == labelled and not log.session("new").exists
+
+
+def test_the_command_gives_lists_and_withdraws_feedback(cli, chat):
+    assert cli("feedback", "support", 2, "--score", 0, "--comment", "Wrong", "--actor", "rita").code == 0
+    assert cli("feedback").out.split()[-6:] == ["support", "2", "rita", "rating", "0", "Wrong"]
+    assert cli("feedback", "support", 2).code == cli("feedback", "--score", 1).code == 2
+    cli("feedback", "support", 2, "--withdraw", "--actor", "rita")
+    assert cli("feedback", "support", "--json").json == []
+
+
+def test_an_applications_own_table_named_feedback_keeps_working(cli, open_log, chat):
+    class Own(convlog.Table):
+        name, kinds, columns = "feedback", {"shop.feedback"}, {"stars": int}
+
+        def rows(self, event):
+            yield event.data
+
+    chat.emit("shop.feedback", {"stars": 4})
+    log = open_log(projections=[Own])
+    assert log.catch_up("feedback").events == 1 and log.session("support").view("feedback")[0]["stars"] == 4
+    assert cli("rebuild", "--all").code == 0
+    assert cli("follow", "feedback", "--once").code != 0
+    assert log.rebuild("feedback", check=True).ok

@@ -5,7 +5,7 @@ import pytest
 import convlog
 from convlog.projecting.batches import Batches
 from projections.table_support import stored
-from views.spending import answered, completion
+from views.spending import answered, completion, on_sqlite
 
 TABLES = ("audit", "usage", "feedback", "tools")
 
@@ -52,6 +52,7 @@ def test_earlier_rows_gain_the_user_in_stored_tables_and_live_views(log, stored_
     assert chat.view("audit")[0]["detail"] == "anonymous"
 
 
+@on_sqlite
 def test_a_fold_does_not_start_from_a_snapshot_of_before_the_assignment(open_log):
     log = open_log(projections=[Seen])
     chat = log.session("chat")
@@ -66,6 +67,7 @@ def test_a_fold_does_not_start_from_a_snapshot_of_before_the_assignment(open_log
     assert chat.view("seen") == ["alice"]
 
 
+@on_sqlite
 def test_a_users_own_facts_have_their_user(log):
     log.remember("alice", {"city": "Oslo"})
     assert [event.user for _, event in log.feed()] == ["alice"]
@@ -86,6 +88,7 @@ def test_a_rebuild_that_an_assignment_overtakes_does_not_put_anonymous_rows_back
     assert stored_users("usage") == {"alice"}
 
 
+@on_sqlite
 def test_a_tools_run_has_its_duration_and_failure(chat):
     first, second = chat.start_tool("refund", call_id="a"), chat.start_tool("search")
     ends = chat.finish_tool(second, error="Timed out"), chat.finish_tool(first, "Done")

@@ -11,6 +11,8 @@ TOPICS = {
         "search": ("search", "Find messages, best first."),
         "memory": ("reading", "Show a user's facts, and where each came from."),
         "audit": ("reading", "Show who did what and when, with tool calls."),
+        "usage": ("usage", "Show tokens and cost by day, model or user."),
+        "feedback": ("usage", "List feedback, or give it on a message."),
     },
     "Fork and replay": {
         "fork": ("forks", "Branch a session, and print the fork's id."),

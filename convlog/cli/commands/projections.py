@@ -82,8 +82,10 @@ def rebuild(settings: Settings, name: str | None, everything: bool, check: bool,
     if everything == (name is not None):
         raise click.UsageError("Name one projection, or pass --all.")
     log = settings.open()
-    tables = {status.name for status in log.status() if status.shape == "table"} if everything else set()
-    names, done = log.projections if name is None else [name], []
+    statuses = log.status() if everything else []
+    tables = {status.name for status in statuses if status.shape == "table"}
+    ours = [each.name for each in statuses if each.name in log.projections and (each.shape or each.lag is None)]
+    names, done = ours if name is None else [name], []
     for each in names:
         checking = check or each in tables  # only a command that names a table may write its plain text
         try:

@@ -3,29 +3,21 @@
 import codecs
 import csv
 import re
+from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
-from typing import IO
+from typing import IO, Any
 
-import convlog
 from convlog.formats.records import as_text
 
 _RUNS = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@＝＋－＠]")
 
 
-class CsvWriter:
-    """Without `inherited`, a fork's inherited rows come only once, under the session that wrote them."""
-
-    def __init__(self, log: convlog.Log, file: IO[bytes], table: str, columns: list[str], inherited: bool) -> None:
-        self._log, self._table, self._columns, self._inherited = log, table, columns, inherited
-        # Without a byte-order mark, Excel takes the file to be in a local code page.
-        self._csv = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
-        self._csv.writerow(map(_cell, columns))
-
-    def write(self, chat: convlog.Session) -> int:
-        rows = [row for row in self._log.rows(self._table, chat.id) if self._inherited or row["session"] == chat.id]
-        self._csv.writerows([_cell(row[name]) for name in self._columns] for row in rows)
-        return len(rows)
+def write(file: IO[bytes], columns: list[str], rows: Iterable[dict[str, Any]]) -> None:
+    # Without a byte-order mark, Excel takes the file to be in a local code page.
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(file), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row[name]) for name in columns] for row in rows)
 
 
 def _cell(value: object) -> object:

@@ -7,7 +7,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from convlog.server.api import reading, reported, tenant, tokens, tools, writing
+from convlog.server.api import reading, reported, tenant, tokens, tools, views, writing
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -22,7 +22,12 @@ OPENAPI = OpenAPIConfig(
 )
 
 
-@route(["/messages", "/facts", "/events", "/calls"], http_method="OPTIONS", status_code=204, include_in_schema=False)
+@route(
+    ["/messages", "/facts", "/events", "/calls", "/feedback"],
+    http_method="OPTIONS",
+    status_code=204,
+    include_in_schema=False,
+)
 async def _methods() -> Response[None]:
     """The framework's own answer lists only the first handler of a path."""
     return Response(None, headers={"allow": "GET, OPTIONS, POST"})
@@ -38,6 +43,7 @@ def router() -> Router:
             *tools.ROUTES,
             *reported.ROUTES,
             *tenant.ROUTES,
+            *views.ROUTES,
             *tokens.ROUTES,
         ],
         request_max_body_size=MAX_BODY_BYTES,
