@@ -34,15 +34,17 @@ class Batch(msgspec.Struct):
     anonymous: set[int] = set()  # the streams that had no user when it was read
     events: int = 0
     error: Error | None = None  # what stopped it at the next position
-    concealer: Concealer | None = None  # if the table is concealed
+    passages: dict[str, str] = {}  # the text of each passage that `rows` has as a hash
 
 
 class Batches:
     def __init__(self, table: Table, upcast: Upcasts) -> None:
         self._table, self._layout = table, layout_of(table)
-        self._tabulator, self._limit = plugins.Tabulator(table, upcast), plugins.IndexLimit(table)
+        self._tabulator = plugins.Tabulator(table, upcast, words_as_text=table.concealed)
+        self._limit = plugins.IndexLimit(table)
         self._keeps_deleted = table.keeps_deleted or self._layout.searchable  # forks are found by inherited rows
         self._reader: feed.Reader | None = None
+        self._concealer: Concealer | None = None  # kept from batch to batch of one backlog
 
     def derive(self, tenant: Tenant, after: int, end: End, *, redo: bool = False) -> Batch:
         """One batch, which ends early at an event that the projection or the seal refuses.
@@ -51,7 +53,10 @@ class Batches:
         and an assignment gives the session's earlier rows their user.
         """
         reader, batch, size = self.reader(tenant), Batch(after, end.epoch), 0
-        batch.concealer = Concealer(tenant, self._layout) if self._table.concealed else None
+        if self._table.concealed:
+            if self._concealer is None or self._concealer.made_for != (tenant, end.epoch):
+                self._concealer = Concealer(tenant, end.epoch, self._table)
+            self._concealer.passages = batch.passages
         reader.expect(end.epoch)
         try:
             page, reached = reader.page(after, end.position, _EMBEDDED_EVENTS if self._layout.vectors else PAGE_ROWS)
@@ -62,7 +67,7 @@ class Batches:
                     self._redo(tenant, found, batch)
                 if found.event.user is None and found.stream.session:
                     batch.anonymous.add(found.stream.id)
-                batch.rows += self._rows(tenant, found, batch.concealer)
+                batch.rows += self._rows(tenant, found)
                 batch.reached = found.position
                 batch.events += 1
                 if size >= _MESSAGE_BYTES:
@@ -71,6 +76,8 @@ class Batches:
                 batch.reached = reached
         except (ProjectionError, TamperedError, ErasedError) as error:
             batch.error = error
+        if batch.error or batch.reached >= end.position:
+            self._concealer = None
         batch.rows = tenant.store.tables.encode(self._layout, batch.rows)
         return batch
 
@@ -85,7 +92,7 @@ class Batches:
 
     def embed(self, batch: Batch) -> None:
         """Add the vectors of a batch that is about to be written. It calls a model, so no transaction may be open."""
-        batch.rows = with_vectors(self._table.columns, batch.rows, batch.concealer.passages if batch.concealer else {})
+        batch.rows = with_vectors(self._table.columns, batch.rows, batch.passages)
 
     def reader(self, tenant: Tenant) -> feed.Reader:
         if self._reader is None or self._reader.tenant is not tenant:
@@ -107,8 +114,8 @@ class Batches:
     def _holds(self, stream: Stream) -> bool:
         return self._keeps_deleted or not stream.deleted
 
-    def _rows(self, tenant: Tenant, found: Positioned, concealer: Concealer | None) -> list[Values]:
-        event = found.event
+    def _rows(self, tenant: Tenant, found: Positioned) -> list[Values]:
+        event, concealer = found.event, self._concealer
         names = (None, None) if concealer else (tenant.name, event.session)
         rows: list[Values] = []
         for values in self._tabulator.values(event) if found.shown and self._holds(found.stream) else ():
@@ -125,7 +132,5 @@ class Batches:
         if self._holds(stream):
             positions = queries.positions(tenant.store, tenant.id, stream.id, first, last)
             for event, position in zip(History(tenant, stream).read([(first, last)]), positions, strict=True):
-                rows += self._rows(
-                    tenant, Positioned(position, stream, with_user(event, redaction.event.user)), batch.concealer
-                )
+                rows += self._rows(tenant, Positioned(position, stream, with_user(event, redaction.event.user)))
         batch.rows, batch.redone[stream.id] = rows, redaction.position

@@ -16,6 +16,11 @@ class IndexedText:
 
     terms: ClassVar[Callable[[str], str]]
 
+    @staticmethod
+    def hasher(hash: Callable[[str], str]) -> Callable[[str], set[str]]:
+        """A function from a text to the hashes of its terms. It remembers the words that it meets, for one thread."""
+        raise NotImplementedError
+
 
 class Column(NamedTuple):
     type: str  # what the stores call it
@@ -81,13 +86,18 @@ def column(declared: Any) -> Column | None:
     """None if a table cannot have a column of this type."""
     if isinstance(declared, Embedding):
         return Column(f"passage {declared.dimensions} {declared.model}", _passage)
-    if get_origin(declared) in (Union, UnionType):  # every column may be null, so `int | None` is `int`
-        [declared, *others] = [each for each in get_args(declared) if each is not NoneType]
-        return None if others else column(declared)
-    declared = get_origin(declared) or declared
+    declared = bare(declared)
     if isinstance(declared, type) and issubclass(declared, IndexedText):
         return Column("words", lambda value: declared.terms(_text(value)))
     return COLUMNS.get(declared) if isinstance(declared, type) else None
+
+
+def bare(declared: Any) -> Any:
+    """A type without its parameters. Every column may be null, so `int | None` is `int`. Any other union is None."""
+    if get_origin(declared) in (Union, UnionType):
+        [declared, *others] = [each for each in get_args(declared) if each is not NoneType]
+        return None if others else bare(declared)
+    return get_origin(declared) or declared
 
 
 def columns_of(declared: Mapping[str, Any]) -> dict[str, Column]:

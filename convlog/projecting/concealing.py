@@ -4,63 +4,73 @@ An event's rows are hashed under the tenant's secret of the time when it was wri
 old secret can read the old events, and their words under the new secret would show which hash is which word.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from hashlib import blake2s
-from typing import Any
 
+from convlog.projecting.columns import IndexedText, bare
+from convlog.projecting.embedding import Embedding
+from convlog.projecting.projection import Table
 from convlog.repository.tenant import Tenant
 from convlog.sealing.keys import Key
 from convlog.sealing.streams import Stream
-from convlog.stores.tables import Layout, Values
+from convlog.stores.tables import Values
 
 _HASH_BYTES = 6  # of ten million distinct terms, one shares a query term's hash once in 28 million times
 TERM_WIDTH = 2 * _HASH_BYTES
 
-
-class _Hashes(dict[str, str]):
-    """Each text's hash, made when it is first asked for. Keyed BLAKE2 takes a third of HMAC's time."""
-
-    def __init__(self, secret: Key, purpose: str) -> None:
-        self._keyed = blake2s(key=secret.hash(purpose, b""), digest_size=_HASH_BYTES)
-
-    def __missing__(self, text: str) -> str:
-        state = self._keyed.copy()
-        state.update(text.encode())
-        self[text] = hashed = state.hexdigest()
-        return hashed
+_Step = tuple[int, Callable[[str], str]]  # a column's place, and what conceals its text
 
 
 def spellings(tenant: Tenant, terms: Sequence[str]) -> list[list[str]]:
     """The terms' hashes under each secret that the tenant has had. A row has the hashes of just one secret."""
     tenant.renew()
-    return [list(map(_Hashes(secret, "terms").__getitem__, terms)) for secret in tenant.secrets]
+    return [list(map(_hash(secret, "terms"), terms)) for secret in tenant.secrets]
 
 
 class Concealer:
-    """Hashes the rows of one batch. It remembers their words, so it must not outlive the batch."""
+    """Hashes a tenant's rows. It remembers their words, so it must not be kept beyond an erasure, or while idle."""
 
-    def __init__(self, tenant: Tenant, layout: Layout) -> None:
-        self._tenant, types = tenant, list(layout.columns.values())
-        self._words = [index for index, type in enumerate(types) if type == "words"]
-        self._passages = [index for index, type in enumerate(types) if type.startswith("passage ")]
-        self._hashes: dict[int, tuple[_Hashes, _Hashes]] = {}
-        self.passages: dict[str, str] = {}  # by their hashes, for the model to embed
+    def __init__(self, tenant: Tenant, epoch: int, table: Table) -> None:
+        self.made_for = (tenant, epoch)
+        self._tenant, self._types = tenant, [bare(declared) for declared in table.columns.values()]
+        self._steps: dict[int, list[_Step]] = {}  # for each generation of the tenant's secret
+        self.passages: dict[str, str] = {}  # where it puts each passage by its hash, for the model to embed
 
     def concealed(self, stream: Stream, version: int, values: Values) -> Values:
-        """The projection's own values of one row. Hashes of terms are sorted, which hides the order of the words."""
-        terms, passages = self._under(0)
-        row: list[Any] = list(values)
-        for index in self._words:
+        """The projection's own values of one row, with hashes in place of the text for its words and passages."""
+        generation, row = 0, list(values)
+        if generation not in self._steps:
+            self._steps[generation] = list(self._steps_under(self._tenant.secrets[-1 - generation]))
+        for index, conceal in self._steps[generation]:
             if row[index] is not None:
-                row[index] = f" {' '.join(sorted(map(terms.__getitem__, row[index].split())))} "
-        for index in self._passages:
-            if (text := row[index]) is not None:
-                row[index] = passages[text]
-                self.passages[row[index]] = text
+                row[index] = conceal(row[index])
         return tuple(row)
 
-    def _under(self, generation: int) -> tuple[_Hashes, _Hashes]:
-        if generation not in self._hashes:
-            secret = self._tenant.secrets[-1 - generation]
-            self._hashes[generation] = _Hashes(secret, "terms"), _Hashes(secret, "passages")
-        return self._hashes[generation]
+    def _steps_under(self, secret: Key) -> Iterator[_Step]:
+        for index, declared in enumerate(self._types):
+            if isinstance(declared, Embedding):
+                yield index, partial(self._passage, _hash(secret, "passages"))
+            elif issubclass(declared, IndexedText):
+                yield index, partial(_words, declared.hasher(_hash(secret, "terms")))
+
+    def _passage(self, hash: Callable[[str], str], text: str) -> str:
+        self.passages[hashed := hash(text)] = text
+        return hashed
+
+
+def _words(hashes: Callable[[str], set[str]], text: str) -> str:
+    """Sorting hides the order of the words."""
+    return f" {' '.join(sorted(hashes(text)))} "
+
+
+def _hash(secret: Key, purpose: str) -> Callable[[str], str]:
+    """Keyed BLAKE2, since it is quicker than HMAC and a rebuild hashes every word."""
+    keyed = blake2s(key=secret.hash(purpose, b""), digest_size=_HASH_BYTES).copy
+
+    def hash(text: str) -> str:
+        state = keyed()
+        state.update(text.encode())
+        return state.hexdigest()
+
+    return hash

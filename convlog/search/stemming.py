@@ -18,6 +18,12 @@ def stems(words: Collection[str]) -> list[str]:
     return found
 
 
+def stemmer() -> Callable[[str], str]:
+    """A function from a word to its stem, for one thread."""
+    stem: Callable[[str], str] = _stemmer_factory()().stemWord
+    return stem
+
+
 @cache
 def _stemmer_factory() -> Callable[[], Any]:
     with suppress(ImportError):

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
-from functools import cache
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, lru_cache
 from itertools import chain
 from operator import add
 
@@ -14,6 +14,7 @@ from convlog.search.folding import IGNORED, Span, folded
 
 MAX_QUERY_TERMS = 60  # each has a bit in a 64-bit integer
 _MAX_WORD = 64  # characters; a longer one becomes several
+_WORDS_REMEMBERED = 2**16
 
 _UNSPACED = (  # scripts in which spaces do not mark words
     "\u0e01-\u0e3a\u0e40-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3"  # Thai, Lao, Burmese and Khmer
@@ -61,6 +62,17 @@ class Words(IndexedText):
     """As the type of a table's column, it takes text and keeps its search terms, with a full-text index."""
 
     terms = indexed
+
+    @staticmethod
+    def hasher(hash: Callable[[str], str]) -> Callable[[str], set[str]]:
+        stem, remembering = stemming.stemmer(), lru_cache(_WORDS_REMEMBERED)
+        of_word, of_term = remembering(lambda word: hash(stem(word))), remembering(hash)
+
+        def hashes(text: str) -> set[str]:
+            words, unspaced = _split(_folded(text))
+            return {*map(of_word, words), *map(of_term, unspaced)}
+
+        return hashes
 
 
 class Query:
@@ -141,12 +153,18 @@ class Phrase:
 
 
 def _indexed(text: str) -> str:
+    words, unspaced = _split(text)
+    return f" {' '.join(dict.fromkeys(stemming.stems(words) + unspaced))} "
+
+
+def _split(text: str) -> tuple[Collection[str], list[str]]:
+    """A folded text's distinct words, which are still to be stemmed, and its terms in scripts without spaces."""
     unspaced: list[str] = []
     if not text.isascii():
         runs = dict.fromkeys(run[0] for run in _RUN.finditer(text))
         unspaced += dict.fromkeys(chain.from_iterable(chain(run, _pairs(run)) for run in runs))
         text = _RUN.sub(" ", text) if unspaced else text
-    return f" {' '.join(dict.fromkeys(_stems(text) + unspaced))} "
+    return _words(text), unspaced
 
 
 def _folded(text: str) -> str:
