@@ -16,6 +16,7 @@ _WITHIN_USER = frozenset(
     "all_rows approvals batches export export_evidence facts feedback forget memory note_export note_view remember "
     "search session sessions usage view".split()
 )
+_USER_OR_SESSION = ("export", "export_evidence", "note_view")  # which check a session, and refuse a user beside it
 _signature = cache(inspect.signature)
 
 
@@ -36,7 +37,7 @@ class UserView:
             call = _signature(method).bind(self._log, *given, **named)
             if call.arguments.get("user") not in (None, self._user):
                 raise ForbiddenError("access is limited to one user, and this names another")
-            if call.arguments.get("session") is None:  # a session is named in place of a user, and is checked itself
+            if name not in _USER_OR_SESSION or call.arguments.get("session") is None:
                 call.arguments["user"] = self._user
             return method(*call.args, **call.kwargs)
 
