@@ -27,6 +27,8 @@ from convlog.errors import (
     UnavailableError,
     WrongKeyError,
 )
+from convlog.experiments.plans import ExperimentInfo
+from convlog.experiments.reports import Experiment, ExperimentAnswer, ExperimentCase
 from convlog.importing.conversations import Conversation, Outcome, SourceMessage
 from convlog.importing.copying import Copied
 from convlog.log import Log, migrate, open
@@ -75,6 +77,10 @@ __all__ = [
     "Event",
     "Evidence",
     "Excerpt",
+    "Experiment",
+    "ExperimentAnswer",
+    "ExperimentCase",
+    "ExperimentInfo",
     "Export",
     "Fact",
     "Feedback",

@@ -85,6 +85,24 @@ def _awaited(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[A
     return call
 
 
+def _stoppable(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """For a long job that takes `stop`. It gets a thread of its own, and cancelling it lets its work under way end."""
+
+    @functools.wraps(method)
+    async def call(self: _Handle[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        target, given = await self._call(lambda target: target), kwargs.get("stop")
+        kwargs["stop"] = stop = given if isinstance(given, threading.Event) else threading.Event()
+        job = asyncio.ensure_future(asyncio.to_thread(method, target, *args, **kwargs))
+        try:
+            return await asyncio.shield(job)
+        except asyncio.CancelledError:
+            stop.set()
+            await asyncio.gather(job, return_exceptions=True)
+            raise
+
+    return call
+
+
 def _paged(
     method: Callable[Concatenate[Any, P], Iterator[T]], size: int = _PAGE
 ) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
@@ -245,6 +263,10 @@ class Log(_Handle[sync.Log]):
         finally:
             halt.set()
 
+    experiment = _stoppable(sync.Log.experiment)
+    experiments = _awaited(sync.Log.experiments)
+    experiment_report = _awaited(sync.Log.experiment_report)
+    fixture = _awaited(sync.Log.fixture)
     record = staticmethod(sync.Log.record)
     http_client = staticmethod(sync.Log.http_client)
     tenants = _awaited(sync.Log.tenants)

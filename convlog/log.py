@@ -11,6 +11,8 @@ from convlog.domain.commands import Meta
 from convlog.domain.facts import Fact
 from convlog.domain.tools import Approval
 from convlog.errors import InvalidInputError
+from convlog.experiments.methods import Experiments
+from convlog.fixtures.methods import Fixtures
 from convlog.importing.methods import Transfer
 from convlog.privacy.access import Access
 from convlog.privacy.methods import Privacy
@@ -83,7 +85,9 @@ def _url(url: str | None) -> str:
     return url
 
 
-class Log(Access, Extracts, Privacy, Projections, Proof, Recorder, Searching, Summaries, Transfer):
+class Log(
+    Access, Experiments, Fixtures, Extracts, Privacy, Projections, Proof, Recorder, Searching, Summaries, Transfer
+):
     """One tenant's view of a store. It is safe to share between threads."""
 
     def __init__(self, ref: TenantRef, plugins: Plugins, owns_store: bool = False) -> None:

@@ -11,7 +11,8 @@ from convlog.cli.options import model_client
 
 def client_for(api: str, base_url: str | None) -> Any:
     """A missing key is reported now, before the command has written anything."""
-    return {"messages": _anthropic, "generateContent": _gemini, "converse": _bedrock}.get(api, model_client)(base_url)
+    makers = {"messages": _anthropic, "invoke": _anthropic_on_bedrock, "generateContent": _gemini, "converse": _bedrock}
+    return makers.get(api, model_client)(base_url)
 
 
 def _anthropic(base_url: str | None) -> Any:
@@ -19,6 +20,11 @@ def _anthropic(base_url: str | None) -> Any:
     if not (client.api_key or client.auth_token or client.credentials):
         raise click.ClickException("Set ANTHROPIC_API_KEY. Any text will do for a server that needs no key.")
     return client
+
+
+def _anthropic_on_bedrock(base_url: str | None) -> Any:
+    region = _bedrock(base_url).meta.region_name
+    return _imported("anthropic", "anthropic").AnthropicBedrock(aws_region=region, base_url=base_url)
 
 
 def _gemini(base_url: str | None) -> Any:

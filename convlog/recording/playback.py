@@ -33,7 +33,11 @@ _RequestKey = tuple[str, str, bytes]  # the API, the model, and a digest of the 
 
 def client(calls: Sequence[Call], like: object, asynchronous: bool | None, session: str | None) -> Any:
     """A copy of the client `like`, or else an `openai` client, that answers from the calls and never retries."""
-    player: Any = _Player(session, calls)
+    return answering(Player(session, calls), like, asynchronous)
+
+
+def answering(player: Any, like: object, asynchronous: bool | None) -> Any:
+    """A client whose transport is a `Player`."""
     if like is not None:
         if asynchronous is not None:
             raise InvalidInputError("give playback a client or `asynchronous`, not both: the client is sync or async")
@@ -47,7 +51,7 @@ def client(calls: Sequence[Call], like: object, asynchronous: bool | None, sessi
     return openai.OpenAI(api_key="playback", base_url=_BASE_URL, max_retries=0, http_client=now)
 
 
-class _Player(Transport):
+class Player(Transport):
     """Plays each call once, in any order, since calls that ran side by side may not come in the same order again.
 
     Equal requests get their answers in the recorded order.
@@ -55,7 +59,7 @@ class _Player(Transport):
 
     def __init__(self, session: str | None, calls: Sequence[Call]) -> None:
         self._session, self._lock = session, threading.Lock()
-        self._left = dict.fromkeys(_last_attempts(calls))
+        self._left = dict.fromkeys(last_attempts(calls))
         self._unread = iter(list(self._left))  # putting a request together is slow, so it waits until needed
         self._waiting: dict[_RequestKey, deque[Call]] = defaultdict(deque)
 
@@ -92,11 +96,11 @@ class _Player(Transport):
         return self.handle_request(request)
 
     def _take(self, api: str, model: str, sent: bytes) -> Call:
-        matches = self._waiting[_key(api, model, sent)]
+        matches = self._waiting[key(api, model, sent)]
         while not matches:
             if (call := next(self._unread, None)) is None:
                 raise PlaybackError(self._difference(api, model, sent))
-            self._waiting[_key(call.api, call.model, call.request)].append(call)
+            self._waiting[key(call.api, call.model, call.request)].append(call)
         del self._left[call := matches.popleft()]
         return call
 
@@ -105,27 +109,31 @@ class _Player(Transport):
             whose = "the playback" if self._session is None else f"session {self._session!r}"
             return f"{whose} has no recorded call left to answer this request"
         call = next(iter(self._left))
-        sides = _lines(call.api, call.model, call.request), _lines(api, model, sent)
-        diff = islice(difflib.unified_diff(*sides, "recorded", "sent", lineterm=""), _DIFF_LINES)
         note = "" if call.exact else ", whose record is not exact"
         place = f"call {call.version} of session {self._session or call.session!r}"
-        return f"the request differs from {place}{note}:\n" + "\n".join(diff)
+        return f"the request differs from {place}{note}:\n" + difference(call, api, model, sent)
 
 
-def _last_attempts(calls: Sequence[Call]) -> list[Call]:
+def difference(call: Call, api: str, model: str, sent: bytes) -> str:
+    """The start of a unified diff from a call's request to another."""
+    sides = lines(call.api, call.model, call.request), lines(api, model, sent)
+    return "\n".join(islice(difflib.unified_diff(*sides, "recorded", "sent", lineterm=""), _DIFF_LINES))
+
+
+def last_attempts(calls: Sequence[Call]) -> list[Call]:
     """The calls without the attempts that the client redirected or retried by itself, which its caller never saw."""
     seen = dict.fromkeys(call for call in calls if not 300 <= (call.status or 0) < 400)
     failed: dict[tuple[_RequestKey, int], list[Call]] = defaultdict(list)
     for call in [call for call in seen if call.error or call.retry]:
-        key = _key(call.api, call.model, call.request)
-        if earlier := failed[key, call.retry - 1]:
+        request = key(call.api, call.model, call.request)
+        if earlier := failed[request, call.retry - 1]:
             del seen[earlier.pop()]
         if call.error:
-            failed[key, call.retry].append(call)
+            failed[request, call.retry].append(call)
     return list(seen)
 
 
-def _key(api: str, model: str, body: bytes) -> _RequestKey:
+def key(api: str, model: str, body: bytes) -> _RequestKey:
     return api, model, hashlib.sha256(_comparable(body)).digest()
 
 
@@ -135,8 +143,8 @@ def _comparable(body: bytes) -> bytes:
     return body if parsed is None else json.dumps(parsed, sort_keys=True).encode()
 
 
-def _lines(api: str, model: str, body: bytes) -> list[str]:
-    """All that `_key` compares, so that two requests that differ never have the same lines."""
+def lines(api: str, model: str, body: bytes) -> list[str]:
+    """All that `key` compares, so that two requests that differ never have the same lines."""
     if (parsed := wire.parse(body)) is None:
         lines = list(map(repr, body.splitlines(keepends=True)))
     else:

@@ -10,7 +10,19 @@ import sys
 import threading
 from types import FrameType
 
-_PUBLIC = {"log", "session", "past", "recording", "projecting", "privacy", "proof", "importing", "search"}
+_PUBLIC = {
+    "log",
+    "session",
+    "past",
+    "recording",
+    "projecting",
+    "privacy",
+    "proof",
+    "importing",
+    "experiments",
+    "fixtures",
+    "search",
+}
 _OUTSIDE, _INSIDE, _INTERFACE = range(3)
 
 

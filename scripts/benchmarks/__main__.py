@@ -14,6 +14,7 @@ BENCHMARKS = [
     "size",
     "recording",
     "providers",
+    "experiments",
     "bulk",
     "importing",
     "tables",

@@ -69,3 +69,27 @@ def test_a_rerun_does_not_keep_a_deleted_session(log, asked, model):
     rerun(asked, model)
     deleted = asked.delete()
     assert sorted(log.expire(deleted=True).sessions) == sorted([deleted, "trial"])
+
+
+def test_an_experiment_loses_what_is_redacted_erased_or_deleted(log, asked, model):
+    for name in ("bob", "cat"):
+        client = log.session(name, user=name).record(model.client())
+        client.chat.completions.create(model="small", messages=[{"role": "user", "content": f"Oslo, says {name}"}])
+    model.otherwise = lambda _sent: '{"reason": "Oslo", "pass": true}'
+    options = {"name": "x", "judge": "It is polite", "judge_model": "judge"}
+    assert log.experiment(model.client(), search="Oslo", **options).counts == {"passed": 3}
+    log.redact("Oslo", user="alice")
+    log.erase(user="bob")
+    log.session("cat").delete()
+    log.expire(deleted=True)
+    report = log.experiment(model.client(), **options)
+    assert (report.removed, [case.reason for case in report.cases], len(model.received)) == (2, ["[redacted]"], 9)
+    stored = repr([report, *log.feed()])
+    assert not any(word in stored for word in ("Oslo", "bob", "says cat")) and log.verify().ok
+
+
+def test_an_experiment_needs_only_the_applications_role(app_url, model):
+    with convlog.open(app_url) as log:
+        client = log.session("chat").record(model.client())
+        client.chat.completions.create(model="small", messages=[{"role": "user", "content": "Hi"}])
+        assert log.experiment(model.client(), limit=1).ok and log.fixture("chat")

@@ -41,6 +41,7 @@ QUERIES = {f"/v1/{name}": {"session": "order-7", "version": 5} for name in ("cal
 QUERIES |= {"/v1/approvals": {}, "/v1/approval": {"session": "order-7", "id": "yes"}}
 QUERIES |= {"/v1/latest": {"session": "order-7", "kind": "shop.feedback"}}
 QUERIES |= {"/v1/search": {"q": "Where"}, "/v1/sessions": {}, "/v1/verify": {}, "/v1/erase": {}}
+QUERIES |= {"/v1/experiments": {}, "/v1/experiment": {"name": "x"}}
 QUERIES |= {"/v1/tokens": {}, "/v1/grant": {}, "/v1/revoke": {}}
 QUERIES |= {"/v1/usage": {}, "/v1/table": {"name": "audit", "format": "csv"}}
 
@@ -74,12 +75,14 @@ def signed_in(client, secret):
     return client
 
 
-def test_every_route_refuses_no_token_a_weaker_role_and_another_tenant(site, tenant, connect):
+def test_every_route_refuses_no_token_a_weaker_role_and_another_tenant(site, tenant, connect, model):
     chat, closed = converse(tenant, word="classified"), [route for route in routes(site.app) if route not in OPEN]
     secrets = {role: tenant.create_token(role, role) for role in convlog.ROLES}
     revoked = connect(tenant.create_token("gone", "admin"))
     assert revoked.get("/").status_code == 200
     tenant.revoke_token("gone")
+    tenant.session("tried").record(model.client()).responses.create(model="small", input="classified")
+    tenant.experiment(model.client(), name="x", sessions="tried")
     started = chat.start_tool("find")
     chat.request_approval("refund", id="yes"), chat.request_approval("refund", id="no")
     reader, writer, reviewer, owner = (connect(secrets[role]) for role in convlog.ROLES)

@@ -1,14 +1,15 @@
-"""replay and rerun."""
+"""replay, rerun and fixture."""
 
 import sys
 from datetime import datetime
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import click
 import msgspec
 
 import convlog
-from convlog.cli import times, views
+from convlog.cli import files, times, views
 from convlog.cli.exits import Code, complain
 from convlog.cli.options import Settings, actor_option, command, existing
 from convlog.cli.output import counted, err, out, print_json
@@ -77,6 +78,41 @@ def rerun(
     if after.error:
         complain(f"{model} did not answer: {after.error}")
         sys.exit(Code.UNAVAILABLE)
+
+
+@command
+@click.argument("id", metavar="SESSION")
+@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
+@click.option("--mask", multiple=True, metavar="TEXT", help="A text to mask. It can be repeated.")
+@click.option(
+    "--mask-file",
+    type=click.File(encoding="utf-8-sig"),
+    help="Texts to mask, one to a line, which keeps them out of the shell's history. - is standard input.",
+)
+@click.option("--after", type=click.IntRange(0), default=0, metavar="VERSION", help="Only the calls after this.")
+@actor_option
+def fixture(
+    settings: Settings,
+    id: str,
+    output: Path | None,
+    mask: tuple[str, ...],
+    mask_file: IO[str] | None,
+    after: int,
+    actor: str | None,
+) -> None:
+    """In a test, convlog.testing.playback(FILE) answers from it with no store, key or network."""
+    try:
+        texts = [*mask, *filter(None, map(str.strip, mask_file or ()))]
+    except UnicodeDecodeError:
+        raise click.BadParameter("it is not UTF-8", param_hint="--mask-file") from None
+    text = settings.open().fixture(id, mask=texts, after=after, actor=actor)
+    if output is None:
+        files.safe_stdout().write(text.encode())
+        return
+    with files.replacing(output) as file:
+        file.write(text.encode())
+    count = len(msgspec.json.decode(text)["calls"])
+    settings.report({"file": str(output), "calls": count}, f"Wrote {counted(count, 'call')} to {output}.")
 
 
 def _described(call: convlog.Call) -> dict[str, Any]:

@@ -24,7 +24,9 @@ _CACHED = (
     "cached_tokens",  # Kimi
 )
 _REASONING = ("completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens")
-_NOT_RERUN = ("stream", "stream_options", "background", "web_search_options", "data_sources", "api_key")
+# These make a provider search the web or a database: at OpenAI, Azure, OpenRouter, xAI and Alibaba.
+_SEARCHING = ("web_search_options", "data_sources", "plugins", "search_parameters", "enable_search")
+_NOT_RERUN = ("stream", "stream_options", "background", "api_key", *_SEARCHING)
 _HELD_BY_PROVIDER = {"conversation": "would add to that conversation", "prompt": "may run that prompt's tools"}
 _CLIENT_TOOLS = ("function", "custom")  # the model can only ask for these; the provider itself runs the others
 

@@ -73,6 +73,7 @@ def can_send(client: object, api: ModelApi) -> bool:
 
 def send(client: Any, api: ModelApi, model: str, body: Json) -> None:
     """The body goes in just before it is signed, since `converse` would encode its images a second time."""
+    client = http.shallow_copy(client)  # other threads may be sending through the same one
     make_request = client._make_request
 
     def with_body(operation: Any, request: Json, context: Json) -> Any:

@@ -7,7 +7,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from convlog.server.api import reading, reported, tenant, tokens, tools, views, writing
+from convlog.server.api import reading, replaying, reported, tenant, tokens, tools, views, writing
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -42,6 +42,7 @@ def router() -> Router:
             *writing.ROUTES,
             *tools.ROUTES,
             *reported.ROUTES,
+            *replaying.ROUTES,
             *tenant.ROUTES,
             *views.ROUTES,
             *tokens.ROUTES,
