@@ -77,12 +77,17 @@ class Branch:
 
 
 def marker(tenant: Tenant, name: str) -> int:
-    return int.from_bytes(tenant.key.hash("import", name.encode())[:8]) % (2**63 - 1) + 1
+    return markers(tenant, name)[0]
+
+
+def markers(tenant: Tenant, name: str) -> list[int]:
+    """The marker that a name gets now, and then those that it got before each key change."""
+    return [int.from_bytes(key.hash("import", name.encode())[:8]) % (2**63 - 1) + 1 for key in tenant.ring.importers]
 
 
 def was_erased(tenant: Tenant, name: str) -> bool:
     """Whether an import once started a session of this name, which has been erased or deleted since."""
-    return tenant.is_gone(marker(tenant, name))
+    return any(map(tenant.is_gone, markers(tenant, name)))
 
 
 def find(tenant: Tenant, name: str) -> Head | None:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from convlog.errors import ConflictError, UnavailableError
-from convlog.repository.database import Database
+from convlog.repository.database import Database, tenant_record
 from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import DELETED, SESSION
@@ -30,7 +30,8 @@ def check(name: str, target: Database) -> None:
 
 def copy(tenant: Tenant, target: Database, progress: Callable[[int], object]) -> Copied:
     """Events get new positions in the same order, and no reader sees the tenant until all of it is there."""
-    record = target.tenant_record(tenant.name, tenant.id, tenant.key, tenant.database.keeps_name(tenant.name))
+    ring, holder = tenant.renew(), target.renew()
+    record = tenant_record(holder, tenant.name, tenant.id, ring, tenant.database.keeps_name(tenant.id))
     report, sent = Copied(target.keyed), False
     try:
         with tenant.store.frozen() as read, target.store.transaction():
@@ -46,6 +47,8 @@ def copy(tenant: Tenant, target: Database, progress: Callable[[int], object]) ->
                         progress(len(page))
                     elif table == "streams":
                         report.sessions += sum(row[columns.index("type")] in (SESSION, DELETED) for row in page)
+            if tenant.renew().id != ring.id or target.renew() is not holder:
+                raise ConflictError("a key was changed during the copy, so nothing was copied; run it again")
             sent = True
     except Disconnected as error:  # the commit's reply may be what was lost
         if not (sent and target.tenant(tenant.name, create=False)):

@@ -15,6 +15,7 @@ from convlog.repository import owners
 from convlog.repository.handles import TenantRef
 from convlog.repository.tenant import Tenant
 from convlog.sealing import keys
+from convlog.sealing.keyrings import Keyring
 from convlog.stores.contract import Disconnected
 
 _TRIES = 12
@@ -26,7 +27,7 @@ class _Overtaken(Exception):
 
 def rehearse(ref: TenantRef, conversations: Sequence[Conversation]) -> list[Outcome]:
     """A tenant that does not exist is stood in for by one that is never stored."""
-    tenant = ref.find() or Tenant(ref.database, ref.name, keys.new_id(), keys.Key(keys.new_secret()))
+    tenant = ref.find() or Tenant(ref.database, ref.name, keys.new_id(), Keyring.new())
     return [merge.outcome for merge in plan(tenant, conversations, lambda _user: 0)]
 
 

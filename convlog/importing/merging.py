@@ -24,17 +24,18 @@ OwnerOf = Callable[[str], int]  # a user's stream
 
 
 def plan(tenant: Tenant, sources: Sequence[Conversation], owner_of: OwnerOf) -> list["Merge"]:
-    """Two queries find all those that are new, which then need no other."""
+    """Three queries find all those that are new, which then need no other."""
+    tenant.renew()
     names = [each.id or conversations.derived_id(tenant.fingerprint, each.digest, each.number) for each in sources]
-    hashed = {name: tenant.key.hash(SESSION, name.encode()) for name in names}
-    markers = {each.id: branches.marker(tenant, each.id) for each in sources if each.id}
+    hashed = {name: tenant.hashed(SESSION, name) for name in names}
+    markers = {each.id: branches.markers(tenant, each.id) for each in sources if each.id}
     taken = tenant.store.taken(tenant.id, list(hashed.values()))
-    marked = tenant.store.directory.rows(tenant.id, [*markers.values()])
+    marked = tenant.store.directory.rows(tenant.id, [id for ids in markers.values() for id in ids])
     erased = {row.id for row in marked if row.is_gone}
     merges = [Merge(tenant, source, name) for source, name in zip(sources, names, strict=True)]
     for merge, source, name in zip(merges, sources, names, strict=True):
         try:
-            if markers.get(source.id or "") in erased:
+            if erased.intersection(markers.get(source.id or "", ())):
                 merge.outcome.status = "erased"
             elif hashed[name] not in taken:
                 merge.start(owner_of)

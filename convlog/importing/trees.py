@@ -114,13 +114,13 @@ class TreeMerge:
         tenant, main = self._tenant, self._main.head.stream
         rows = tenant.store.directory.family(tenant.id, main.root)
         if erased := {row.id for row in rows if row.is_gone}:
-            markers = (branches.marker(tenant, self._name(id)) for id in self._source.ids)
-            self._erased = {node for node, marker in enumerate(markers) if marker in erased}
+            markers = (branches.markers(tenant, self._name(id)) for id in self._source.ids)
+            self._erased = {node for node, ids in enumerate(markers) if erased.intersection(ids)}
         imported = {main.id: main}
         for row in sorted(rows, key=lambda row: row.base):
             if row.type == SESSION and row.parent in imported:
                 stream = tenant.open(row, imported[row.parent])
-                if stream.id == branches.marker(tenant, stream.name):
+                if stream.id in branches.markers(tenant, stream.name):
                     imported[stream.id], history = stream, History(tenant, stream)
                     yield sessions.load(history, row)
 

@@ -88,7 +88,7 @@ class Eraser:
         with self.scope.transaction():  # only the last batch's receipt says that the whole tenant went
             rows, standing = self._reached(last), admin.tokens(tenant).items()
             revoked = {hashed: grant.name for hashed, grant in standing if until is None or grant.made <= until}
-            if until or rows or revoked or report.events > before or tenant.database.keeps_name(tenant.name):
+            if until or rows or revoked or report.events > before or tenant.database.keeps_name(tenant.id):
                 self._end_tenant(rows, revoked)
         self._erase_in_batches(row.id for row in self._all(SESSION, until) if not row.parent)
 
@@ -103,7 +103,7 @@ class Eraser:
         for hashed, name in revoked.items():
             record(scope, report, tokens.revocation(self._request, hashed, name))
         if not report.dry_run:
-            tenant.database.forget_tenant_name(tenant.name, tenant.id, tenant.key)
+            tenant.database.reseal(tenant.name, tenant.id, tenant.renew(), named=False)
 
         @scope.once_committed
         def tell() -> None:

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from msgspec.structs import replace
-
 from convlog.domain import values
 from convlog.domain.events import Administered
 from convlog.domain.values import MASK
 from convlog.errors import Error, ForbiddenError, HeldError, InvalidInputError, NotFoundError
-from convlog.privacy import holds, receipts, redaction, retention, targets
+from convlog.privacy import holds, receipts, redaction, rekeying, retention, targets
 from convlog.privacy.erasure import Eraser, Erasure
 from convlog.privacy.holds import Action
 from convlog.privacy.reapplying import Reapplier
@@ -19,7 +17,7 @@ from convlog.privacy.targets import Scope
 from convlog.progress import Counter, Progress
 from convlog.projecting.plugins import Plugins
 from convlog.repository import admin
-from convlog.repository.handles import AllTenants, LogMethods
+from convlog.repository.handles import LogMethods
 from convlog.sealing.keys import parse_key
 
 _LONGEST_TEXT = 4096
@@ -103,11 +101,14 @@ class Privacy(LogMethods):
         request, counter = targets.request("reapply", actor, reason), Counter(progress)
         report, name = Erasure(values.flag(dry_run, "dry_run")), self._ref.name
         if (tenant := self._ref.find() or receipts.lost_tenant(self._database, name, receipt)) is None:
-            raise NotFoundError(f"this store has no tenant {name!r}, so these receipts cover nothing in it")
+            cause = f"this store has no tenant {name!r}, so these receipts cover nothing in it"
+            raise NotFoundError(cause + receipts.advice(receipt))
         given = receipts.read(tenant, receipt)
         with self._removing(report):
-            if not dry_run and self._ref.find() is None:
-                tenant.store.tenants.put(self._database.tenant_record(name, tenant.id, tenant.key))
+            if not dry_run:
+                if self._ref.find() is None:
+                    self._database.adopt(name, tenant.id, tenant.ring)
+                receipts.adopt_importers(tenant := self._ref.ensure(), receipt)
             Reapplier(Scope(tenant, lock=not dry_run), request, report, counter, self._plugins).reapply(given)
         return report
 
@@ -174,15 +175,13 @@ class Privacy(LogMethods):
         return list(holds.as_actions(tenant, admin.page(tenant, before, limit))) if tenant else []
 
     def change_key(self, key: str | bytes, *, actor: str | None = None, reason: str | None = None) -> None:
-        """Give the whole store its first key, or a new one, in one transaction. No event is rewritten."""
+        """Give the whole store its first key, or a new one. All that is written later gets new secrets.
+
+        Writers wait until it is done. Those that were not given the new key beforehand are then refused.
+        """
         parsed, request = parse_key(key), targets.request("change-key", actor, reason)
         self._prepare_removal()
-        self._database.secret(create=True, seeded=False)  # the old key must not lead from a backup to a new secret
-        with self._database.store.transaction():
-            self._database.change_key(parsed)
-            for tenant in AllTenants(self._database)():
-                admin.record(tenant, replace(request))
-        self._database.use_key(parsed)
+        rekeying.change_key(self._database, parsed, request)
         self._scrub()
 
     def _erasing(

@@ -8,6 +8,7 @@ import base64
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
 from itertools import chain
 
 import msgspec
@@ -21,6 +22,8 @@ from convlog.privacy.targets import Scope, own_span
 from convlog.repository import admin
 from convlog.repository.database import Database
 from convlog.repository.tenant import Tenant
+from convlog.sealing import keyrings, keys
+from convlog.sealing.keyrings import Keyring
 from convlog.sealing.keys import Key
 from convlog.sealing.streams import USER
 from convlog.stores.contract import PAGE_ROWS
@@ -32,6 +35,7 @@ DELETE = "delete"
 HELD_FORK, HELD_USER = "held-fork", "held-user"
 
 _PREFIX, _FIRST_PREFIX = "convlog-receipt-2:", "convlog-erasure-1:"
+_CHANGED_PREFIX = "convlog-receipt-3:"  # once the key has been changed
 _PURPOSE, _FIRST_PURPOSE = b"receipt 2", b"receipt"
 
 
@@ -68,12 +72,18 @@ def of(entry: Administered) -> Iterator[Receipt]:
 
 
 def write(tenant: Tenant, receipts: Iterable[Receipt]) -> str:
-    """Each line also has the tenant's id and key, sealed as the store keeps them, for a backup that predates it."""
-    secret, id = tenant.database.secret(create=True), struct.pack(">q", tenant.id)
-    assert secret
-    record = _encoded(id + secret.seal_key(tenant.key, "", _tenant_place(id, tenant.name)))
-    sealed = (tenant.key.seal(msgspec.msgpack.encode(receipt), _PURPOSE) for receipt in receipts)
-    return "".join(f"{_PREFIX}{record}.{_encoded(each)}\n" for each in sealed)
+    """Each line also has the tenant's id and secrets, sealed, for a backup that lacks the tenant or its newest secret.
+
+    After a key change they are sealed under the key itself, since an older backup has no secret that may open them.
+    """
+    database, ring, id = tenant.database, tenant.renew(), struct.pack(">q", tenant.id)
+    if database.was_changed or ring.generation or ring.adopted:
+        prefix, holder, secrets = _CHANGED_PREFIX, keys.wrapper(database.key), keyrings.pack(ring)
+    else:
+        prefix, holder, secrets = _PREFIX, database.ring().key, ring.key.secret
+    record = _encoded(id + holder.seal(secrets, _tenant_place(id, tenant.name)))
+    sealed = (ring.key.seal(msgspec.msgpack.encode(receipt), _PURPOSE) for receipt in receipts)
+    return "".join(f"{prefix}{record}.{_encoded(each)}\n" for each in sealed)
 
 
 def of_all(tenant: Tenant) -> str:
@@ -106,22 +116,58 @@ def _of_holds(tenant: Tenant) -> Iterator[Receipt]:
 
 def read(tenant: Tenant, text: str) -> list[Receipt]:
     """Oldest first and each once, however the files were joined."""
-    found: dict[Receipt, None] = {}
+    later = [ring.key for ring in _rings(tenant, text)]
+    secrets, found = [*tenant.renew().secrets, *later], dict[Receipt, None]()
     for number, line in _lines(text):
-        if (receipt := _opened(tenant.key, line)) is None:
-            raise InvalidInputError(f"line {number} is not a receipt of tenant {tenant.name!r}; nothing was erased")
+        if (receipt := next(filter(None, (_opened(key, line) for key in secrets)), None)) is None:
+            raise InvalidInputError(
+                f"line {number} is not a receipt of tenant {tenant.name!r}{advice(line)}; nothing was erased"
+            )
         found[receipt] = None
     return sorted(found, key=lambda receipt: receipt.micros)
 
 
+def advice(text: str) -> str:
+    """What to add to an error about receipts that did not open."""
+    needed = ", or the key that the store had when the receipt was made is not among those given"
+    return needed if _CHANGED_PREFIX in text else ""
+
+
 def lost_tenant(database: Database, name: str, text: str) -> Tenant | None:
-    """The tenant that made these receipts, if it came into being after the backup. This does not store it."""
-    secret = database.coming_secret()
-    for _, line in _lines(text):
-        record = _decoded(line.removeprefix(_PREFIX).partition(".")[0])
-        if key := secret.open(record[8:], _tenant_place(record[:8], name)):
-            return Tenant(database, name, int.from_bytes(record[:8]), Key(key))
+    """The tenant that made these receipts, if it came into being after the backup. This does not store it.
+
+    Its secrets may be in a leaked dump, so after a key change it gets a new one, and keeps only its first.
+    """
+    for id, ring in _makers(database, name, text):
+        first = Keyring(ring.secrets[-1:])
+        changed = _CHANGED_PREFIX in text or database.was_changed
+        return Tenant(database, name, id, first.changed() if changed else first)
     return None
+
+
+def adopt_importers(tenant: Tenant, text: str) -> None:
+    """Let a restored tenant recognise the ids of sessions that were imported after a key change, and then erased."""
+    made = _rings(tenant, text)
+    if reduce(Keyring.adopting, made, ring := tenant.ring) is not ring:
+        with admin.locked(tenant):
+            ring = reduce(Keyring.adopting, made, tenant.renew())
+            tenant.database.reseal(tenant.name, tenant.id, ring, tenant.database.keeps_name(tenant.id))
+        tenant.renew()
+
+
+def _rings(tenant: Tenant, text: str) -> list[Keyring]:
+    made = _makers(tenant.database, tenant.name, text)
+    return list({keyrings.pack(ring): ring for id, ring in made if id == tenant.id}.values())
+
+
+def _makers(database: Database, name: str, text: str) -> Iterator[tuple[int, Keyring]]:
+    """The ids and secrets that receipts carry for a tenant of this name, as far as the given keys open them."""
+    holders = {_PREFIX: database.possible_secrets(), _CHANGED_PREFIX: [keys.wrapper(key) for key in database.given]}
+    for head in dict.fromkeys(line.partition(".")[0] for _, line in _lines(text)):
+        prefix, record = head[: len(_PREFIX)], _decoded(head[len(_PREFIX) :])
+        for holder in holders.get(prefix, ()):
+            if plain := holder.open(record[8:], _tenant_place(record[:8], name)):
+                yield int.from_bytes(record[:8]), Keyring([Key(plain)]) if prefix == _PREFIX else keyrings.unpack(plain)
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -130,7 +176,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _opened(key: Key, line: str) -> Receipt | None:
-    if line.startswith(_PREFIX):
+    if line.startswith((_PREFIX, _CHANGED_PREFIX)):
         plain = key.open(_decoded(line.partition(".")[2]), _PURPOSE)
         return None if plain is None else msgspec.msgpack.decode(plain, type=Receipt)
     plain = key.open(_decoded(line.removeprefix(_FIRST_PREFIX)), _FIRST_PURPOSE)

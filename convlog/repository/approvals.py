@@ -101,8 +101,11 @@ def _steps(head: Head, ids: Collection[str]) -> dict[tuple[str, str], _Step]:
     tenant, root = head.history.tenant, head.stream.root
     names = {reservations.in_family(head.stream, kind, id).name: (kind, id) for id in ids for kind in _STEPS}
     taken = tenant.store.reservations(tenant.id, [(root, name) for name in names]) if names else {}
-    if not taken:
-        return {}
+    if not taken:  # a key change renames every mark
+        if not (names and (newer := head.stream.renewed())):
+            return {}
+        [row] = tenant.store.directory.rows(tenant.id, [newer.id])
+        return _steps(replace(head, history=History(tenant, tenant.with_ancestors(row))), ids)
     streams = tenant.streams({stream for stream, _ in taken.values()})
     spans = [Span(stream, version, version) for stream, version in sorted(set(taken.values())) if stream in streams]
     rows = tenant.store.scan(tenant.id, spans)

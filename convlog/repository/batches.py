@@ -61,7 +61,8 @@ class Batch:
         return True
 
     def _complete(self, rows: list[Row]) -> Write:
-        self._write = write = Write(rows, self._link, self._owner, self._new)
+        previous = self._link + self.history.stream.stamp_at(rows[0].version - 1)
+        self._write = write = Write(rows, previous, self._owner, self._new)
         for event in self._events:
             write.reservation = reservations.taken_by(event, self.history.stream) or write.reservation
         if self.user:

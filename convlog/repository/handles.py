@@ -19,7 +19,7 @@ class TenantRef:
 
     def find(self, create: bool = False) -> Tenant | None:
         if self._known is None and (found := self.database.tenant(self.name, create)):
-            self._known = Tenant(self.database, self.name, *found)
+            self._known = Tenant(self.database, self.name, found)
         return self._known
 
     def ensure(self) -> Tenant:
@@ -36,9 +36,7 @@ class AllTenants:
 
     def __call__(self) -> list[Tenant]:
         if self._database.store.tenants.ids() != self._known.keys():
-            self._known = {
-                id: Tenant(self._database, name, id, key) for name, (id, key) in self._database.tenants().items()
-            }
+            self._known = {id: Tenant(self._database, name, id) for name, id in self._database.tenants().items()}
         return list(self._known.values())
 
     def names(self) -> list[str]:

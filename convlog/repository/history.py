@@ -78,8 +78,8 @@ class History(AggregateRecorder):
 
     def keyed(self, kind: str, key: str, last: int) -> Emitted | None:
         """The newest own event that has this kind and key, up to a version."""
-        while spans := self.spans(0, last):
-            hashes = [self.streams[span.stream].key_hash(kind, key) for span in spans]
+        while spans := [part for span in self.spans(0, last) for part in self._by_secret(span)]:
+            hashes = [self.streams[span.stream].key_hash(kind, key, span.last) for span in spans]
             if (row := self.tenant.store.keyed(self.tenant.id, spans, hashes)) is None:
                 break
             event = open_alone(self._unless_erased(row), self.streams)
@@ -120,6 +120,15 @@ class History(AggregateRecorder):
                 if row is None or row.version != version or row.stream != stream:
                     raise self.streams[stream].tampered("the event is missing", version)
                 yield self._unless_erased(row) if row.body[:1] == ERASED else row
+
+    def _by_secret(self, span: Span) -> Iterator[Span]:
+        """A span, cut wherever the key was changed."""
+        id, first, last = span
+        for era in self.streams[id].eras:
+            if first <= era.last < last:
+                yield Span(id, first, era.last)
+                first = era.last + 1
+        yield Span(id, first, last)
 
     def _named(self, events: Iterator[Event]) -> Iterator[Event]:
         return map(self._with_handle, events) if self.stream.parent else events

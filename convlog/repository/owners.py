@@ -27,8 +27,7 @@ def guess(tenant: Tenant, name: str) -> int:
 def ensure(tenant: Tenant, name: str) -> int:
     """The id of a user's stream, which is started here if they are new."""
     for _ in range(_TRIES):
-        found = tenant.store.find(tenant.id, tenant.key.hash(USER, name.encode()), "")
-        if id := note(tenant, name, found and found[0]) or _start(tenant, name):
+        if id := note(tenant, name, tenant.row_named(USER, name)) or _start(tenant, name):
             return id
     raise _refused(name)
 

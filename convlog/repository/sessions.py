@@ -36,10 +36,12 @@ def current(tenant: Tenant, name: str, reach: int = 0, *, user: str | None = Non
 
 def find(tenant: Tenant, name: str, reach: int = 0, *, user: str | None = None, remember: bool = False) -> Head | None:
     """The same, without looking in the cache."""
-    hashed_user = None if user is None else tenant.key.hash(USER, user.encode())
-    found = tenant.store.locate(
-        tenant.id, tenant.key.hash(SESSION, name.encode()), hashed_user, SESSION_STATE.label, reach
-    )
+    return tenant.steadily(lambda: _find(tenant, name, reach, user, remember))
+
+
+def _find(tenant: Tenant, name: str, reach: int, user: str | None, remember: bool) -> Head | None:
+    hashed_user = None if user is None else tenant.hashed(USER, user)
+    found = tenant.store.locate(tenant.id, tenant.hashed(SESSION, name), hashed_user, SESSION_STATE.label, reach)
     if not found.lineage:
         if user is not None:
             owners.note(tenant, user, found.user)

@@ -241,6 +241,9 @@ def _stored(tenant: Tenant, user: Stream, first: int, last: int) -> tuple[list[E
             events.append(event := open_alone(row, streams))
             if isinstance(event, Erased) and row.schema > ProfileUpdated.schema:
                 event.withdrawal = row.schema
+            newest = user.last_revision(streams[row.stream].generation_at(row.version))
+            if newest is not None and revision > newest:
+                raise user.tampered(f"fact {revision} is sealed with a secret that was retired before it")
         deleted = {stream.label for stream in streams.values() if stream.deleted}
         return events, [event for event in events if isinstance(event, ProfileUpdated) and event.stream in deleted]
 

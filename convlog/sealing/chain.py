@@ -11,6 +11,7 @@ import msgspec
 
 from convlog.domain.events import Emitted, Erased, Event, ProfileUpdated, TranscriptChange
 from convlog.sealing import kinds
+from convlog.sealing.streams import ERASED as ERASED_STREAM
 from convlog.sealing.streams import Stream
 
 FORMAT = 1
@@ -98,7 +99,7 @@ class Writer(Chain):
         elif isinstance(event, ProfileUpdated) and event.revision:
             owner, revision, replaces = self.owner, event.revision, event.replaces
         elif isinstance(event, Emitted) and event.key is not None:
-            replaces = stream.key_hash(event.kind, event.key)
+            replaces = stream.key_hash(event.kind, event.key, version)
         fields = (stream.tenant, stream.id, version, micros, owner, revision, replaces, event.schema)
         header = _HEADER.pack(FORMAT, *fields) + event.kind.encode()
         payload, salt = msgspec.json.encode(event), os.urandom(_SALT_BYTES)
@@ -120,13 +121,20 @@ def unseal(stream: Stream, row: Row) -> Unsealed:
 
 def _open(stream: Stream, row: Row) -> tuple[bytes, bytes, bytes]:
     """The header, the salt and payload end to end, and the form."""
-    form = row.body[:1]
+    form, key = row.body[:1], stream.key
+    # A retired secret opens only the form of body that a key change leaves as it is.
+    if stream.eras and form == (ERASED if stream.type == ERASED_STREAM else ORIGINAL):
+        era = stream.era_of(row.version)
+        if era and (row.version < era.last or row.link == era.link):
+            key = era.key
     try:
         header = header_of(stream.tenant, row)
-        plain = stream.key.open(row.body[1:], header + row.digest + row.link + form)
+        plain = key.open(row.body[1:], header + row.digest + row.link + form)
     except struct.error:
         plain = None
     if plain is None:
+        if newer := stream.renewed():
+            return _open(newer, row)
         raise stream.tampered("the event was changed, or belongs elsewhere", row.version)
     salted = plain[1:]
     if plain[:1] == _ZLIB:
@@ -152,6 +160,12 @@ def masked_body(stream: Stream, row: Row, payload: bytes) -> tuple[bytes, bytes]
     """A stand-in and its digest. The salt is new: with the old one, the digest would give the text away."""
     salt, place = os.urandom(_SALT_BYTES), header_of(stream.tenant, row) + row.digest + row.link
     return _body(stream, place, MASKED, salt, payload), sha256(salt + payload).digest()
+
+
+def resealed_body(old: Stream, new: Stream, row: Row) -> bytes:
+    """A redaction's stand-in under another secret. Its salt stays, so the `redacted` event still describes it."""
+    header, salt, payload, form = unseal(old, row)
+    return _body(new, header + row.digest + row.link, form, salt, payload)
 
 
 def erased_body(stream: Stream, row: Row, repeated: bool = False) -> bytes:

@@ -10,6 +10,7 @@ from convlog.errors import UnavailableError
 from convlog.sealing.chain import Row
 from convlog.stores.directory import Directory, Tenants
 from convlog.stores.records import End, Located, News, Recent, Snapshot, Span, StreamRow, Tip, Write, as_json
+from convlog.stores.rekeying import Rekeying
 from convlog.stores.tables import Tables
 
 PAGE_ROWS = 1000
@@ -35,12 +36,20 @@ class Store(ABC):
     def tenants(self) -> Tenants:
         return Tenants(self)
 
+    @cached_property
+    def rekeying(self) -> Rekeying:
+        return Rekeying(self)
+
     @abstractmethod
     def query_with(self, name: str, identifiers: dict[str, str] | None, parameters: dict[str, Any]) -> list[Any]:
         """Run a named query, with some quoted `{identifiers}` filled in.
 
         Outside a transaction it may be sent twice, so it must be safe to repeat.
         """
+
+    @abstractmethod
+    def query_many(self, name: str, parameters: Sequence[dict[str, Any]]) -> None:
+        """Run a named statement once for each set of parameters."""
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
@@ -82,10 +91,6 @@ class Store(ABC):
         """Keep those whose stream is still in the epoch in which it was read."""
 
     @abstractmethod
-    def replace_bodies(self, tenant: int, bodies: Sequence[tuple[int, int, bytes]]) -> None:
-        """Put a stand-in at each stream and version. It is the only way in which a stored event changes."""
-
-    @abstractmethod
     def file_as_deleted(self, tenant: int, session: StreamRow) -> None:
         """Free the name of a session whose last event deletes it, in the transaction that wrote that event.
 
@@ -114,6 +119,11 @@ class Store(ABC):
     def query(self, name: str, /, **parameters: Any) -> list[Any]:
         return self.query_with(name, None, parameters)
 
+    def replace_bodies(self, tenant: int, bodies: Sequence[tuple[int, int, bytes]]) -> None:
+        """Put a stand-in at each stream and version. It is the only way in which a stored event changes."""
+        rows = [{"tenant": tenant, "stream": id, "version": version, "body": body} for id, version, body in bodies]
+        self.query_many("replace_body", rows)
+
     def select(self, tenant: int, spans: Sequence[Span]) -> list[Row]:
         """The rows of these spans, in order, up to and including the one that reaches `PAGE_BYTES`."""
         return self._rows("select", tenant=tenant, spans=as_json(spans), budget=PAGE_BYTES)
@@ -141,7 +151,7 @@ class Store(ABC):
         return Tip(*found[0]) if found else None
 
     def find(self, tenant: int, name: bytes, fold: str) -> tuple[StreamRow, Snapshot | None] | None:
-        """The stream with this name, and its newest snapshot of a fold."""
+        """The stream with this name, and its newest snapshot of a fold. This and `locate` can raise `StaleKey`."""
         for *stream, version, sealed in self.query("find", tenant=tenant, name=name, fold=fold):
             return StreamRow.of(stream), None if version is None else Snapshot(stream[1], fold, version, sealed)
         return None

@@ -18,4 +18,5 @@ SELECT tenant, stream, micros, owner, version, revision, replaces, schema, kind,
 FROM convlog.events WHERE tenant = :tenant AND position > 0 ORDER BY position;
 
 -- name: adopt_tenant
-INSERT INTO convlog.tenants (tenant, name, sealed) VALUES (:tenant, :name, :sealed) ON CONFLICT DO NOTHING RETURNING 1;
+INSERT INTO convlog.tenants (tenant, name, sealed, key_id) VALUES (:tenant, :name, :sealed, :key_id)
+ON CONFLICT DO NOTHING RETURNING 1;

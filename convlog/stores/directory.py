@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from convlog.stores.records import StreamRow, TenantRow, as_json
+from convlog.stores.records import SecretRow, StaleKey, StreamRow, TenantRow, as_json, key_id
 
 if TYPE_CHECKING:
     from convlog.stores.contract import Store
@@ -76,8 +76,8 @@ class Tenants:
     def __init__(self, store: "Store") -> None:
         self._store = store
 
-    def secret(self) -> bytes | None:
-        return next((secret for (secret,) in self._store.query("secret")), None)
+    def secret(self) -> SecretRow | None:
+        return next((SecretRow(*row) for row in self._store.query("secret")), None)
 
     def seed(self) -> bytes | None:
         """The random bytes that the secret will be derived from. Storing the secret deletes them."""
@@ -87,9 +87,17 @@ class Tenants:
         """It does nothing if the store has one."""
         self._store.query("put_secret", secret=wrapped)
 
-    def rewrap_secret(self, old: bytes, new: bytes) -> bool:
-        """False if the secret is no longer wrapped as `old`."""
-        return bool(self._store.query("rewrap_secret", old=old, new=new))
+    def filed_under(self) -> bytes | None:
+        """The id of the store's secret, going by one tenant's hashed name. None if there is no tenant."""
+        return next((key_id(name) for (name,) in self._store.query("any_tenant_name")), None)
+
+    def check_key(self, tenant: int, hashed: bytes) -> None:
+        """Raise `StaleKey` unless a stream's name was hashed under the tenant's newest secret."""
+        if (row := self.of(tenant)) and row.key_id != key_id(hashed):
+            raise StaleKey("the store's key was changed")
+
+    def of(self, tenant: int) -> TenantRow | None:
+        return next((TenantRow(*row) for row in self._store.query("tenant_by_id", tenant=tenant)), None)
 
     def any(self) -> bool:
         return bool(self._store.query("any_tenant"))
@@ -104,7 +112,7 @@ class Tenants:
         return next((TenantRow(*row) for row in self._store.query("tenant", name=hashed)), None)
 
     def put(self, row: TenantRow) -> None:
-        """It does nothing if the id or the name is taken."""
+        """Add a new tenant, unless its id or name is taken. It raises `StaleKey` if the store has a newer secret."""
         self._store.query("put_tenant", **row._asdict())
 
     def adopt(self, row: TenantRow) -> bool:

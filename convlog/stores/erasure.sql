@@ -1,4 +1,4 @@
--- Erasure, redaction and key changes. On Postgres only the store's owner may run the ones that write.
+-- Erasure and redaction. On Postgres only the store's owner may run the ones that write.
 
 -- name: deletion
 SELECT stream, version, kind, body, schema, micros, owner, revision, replaces, digest, link FROM convlog.events
@@ -43,6 +43,3 @@ DELETE FROM {table} WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant;
 
 -- name: reseal_tenant
 UPDATE convlog.tenants SET sealed = :sealed WHERE tenant = :tenant;
-
--- name: rewrap_secret
-UPDATE convlog.store SET secret = :new WHERE secret = :old RETURNING 1;

@@ -2,16 +2,16 @@
 -- `convlog.ids(:ids)` turns a JSON list into rows, and `convlog.among(:ids)` tests for being in one.
 
 -- name: secret
-SELECT secret FROM convlog.store;
+SELECT secret, key_id FROM convlog.store;
 
 -- name: seed
 SELECT seed FROM convlog.seed;
 
 -- name: tenant
-SELECT tenant, name, sealed FROM convlog.tenants WHERE name = :name;
+SELECT tenant, name, sealed, key_id FROM convlog.tenants WHERE name = :name;
 
 -- name: tenants
-SELECT tenant, name, sealed FROM convlog.tenants ORDER BY tenant;
+SELECT tenant, name, sealed, key_id FROM convlog.tenants ORDER BY tenant;
 
 -- name: any_tenant
 SELECT tenant FROM convlog.tenants LIMIT 1;

@@ -4,9 +4,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import force_setattr
 
+from convlog.errors import WrongKeyError
 from convlog.sealing.chain import Row
 from convlog.sealing.streams import DELETED, ERASED, SESSION
+
+_LINK_BYTES, _HASH_BYTES = 32, 16
+
+
+class StaleKey(WrongKeyError):
+    """A name was hashed under a secret that a key change has replaced, so failing to find it proves nothing."""
 
 
 class Span(NamedTuple):
@@ -27,6 +35,10 @@ class Tip(msgspec.Struct, frozen=True):
     revision_link: bytes
     epoch: int  # rises when stored events are masked, which voids every cache and snapshot made before
 
+    def __post_init__(self) -> None:
+        if self.link and len(self.link) > _LINK_BYTES:  # a key change stamped it
+            force_setattr(self, "link", self.link[:_LINK_BYTES])
+
 
 class StreamRow(msgspec.Struct, frozen=True):
     id: int
@@ -38,6 +50,7 @@ class StreamRow(msgspec.Struct, frozen=True):
     root: int
     owner: int
     tip: Tip
+    stamp: bytes = b""  # what a key change added to its link, if nothing was written since
 
     @property
     def is_session(self) -> bool:
@@ -53,13 +66,19 @@ class StreamRow(msgspec.Struct, frozen=True):
     def of(cls, row: Sequence[Any]) -> "StreamRow":
         """From a row of the view `directory`."""
         _tenant, stream, type_, name, sealed, parent, base, root, owner, *tip = row
-        return cls(stream, type_, name, sealed, parent, base, root, owner, Tip(*tip))
+        return cls(stream, type_, name, sealed, parent, base, root, owner, Tip(*tip), (tip[1] or b"")[_LINK_BYTES:])
 
 
 class TenantRow(NamedTuple):
     tenant: int
     name: bytes
     sealed: bytes
+    key_id: bytes  # of its newest secret
+
+
+class SecretRow(NamedTuple):
+    wrapped: bytes
+    key_id: bytes  # of the store's newest secret
 
 
 class End(msgspec.Struct, frozen=True):
@@ -150,6 +169,11 @@ class Write(msgspec.Struct):
 def as_json(value: object) -> str:
     """Lists reach both databases as JSON, so that one query serves any length."""
     return msgspec.json.encode(value).decode()
+
+
+def key_id(hashed: bytes) -> bytes:
+    """The id of the secret that a name was hashed under. It is empty until the first key change."""
+    return hashed[_HASH_BYTES:]
 
 
 def freed(hashed: bytes, stream: int) -> bytes:

@@ -4,7 +4,7 @@ import json
 import re
 import zlib
 
-from convlog.sealing import keys
+from convlog.sealing import keyrings, keys
 from convlog.sealing.keys import Key
 from lib.intruder import dump, intrude, sqlite_path
 
@@ -36,7 +36,7 @@ def traces(found, text):
 def _decrypted(intruder, key):
     """Nothing is authenticated, so a value need not be where convlog would look for it."""
     [store] = intruder.rows("store")
-    ring = [Key(keys.unwrap(store["secret"], key and keys.parse_key(key)))]
+    ring = keyrings.split(keys.unwrap(store["secret"], key and keys.parse_key(key)))
     for table in ("tenants", "names"):
         plain = [holder.peek(row["sealed"]) for holder in ring for row in intruder.rows(table)]
         yield from plain

@@ -120,7 +120,6 @@ def test_a_key_change_rewrites_no_event_and_leaves_no_old_wrapping(log, open_log
     old, found = before["store"][0]["secret"], recoverable(url, new)
     assert old not in found and old.hex().encode() not in found
     assert [(a.action, a.actor) for a in log.for_tenant("acme").actions()] == [("change-key", "ops")]
-    running.session("chat").append(say("a running process carries on"))
     with pytest.raises(convlog.WrongKeyError):
         running.change_key(convlog.generate_key())
     assert log.verify().ok and log.verify().keyed and open_log(key=new).verify().ok

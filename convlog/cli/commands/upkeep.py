@@ -45,6 +45,7 @@ def change_key(settings: Settings, yes: bool, actor: str | None, reason: str | N
     key = prompts.secret("New key") if key is None else key
     if not yes:
         err.line("Every tenant of this store would open only with the new key. If you lose it, the data is lost.")
+        err.line("A running process that was not given the new key will be refused from then on.")
         prompts.confirm()
     log.change_key(key, actor=actor, reason=reason)
     done = "The key is changed. Set CONVLOG_KEY to the new one wherever the store is opened."

@@ -105,7 +105,18 @@ class PostgresStore(Store):
         }
         return loads.news(self.query_with("news", None, wanted))
 
+    def find(self, tenant: int, name: bytes, fold: str) -> tuple[StreamRow, Snapshot | None] | None:
+        self._spare_transaction(tenant, name)
+        return super().find(tenant, name, fold)
+
+    def _spare_transaction(self, tenant: int, name: bytes) -> None:
+        """The server's own refusal of an old secret would abort the transaction that a look-up is in."""
+        if self._connections.current():
+            self.tenants.check_key(tenant, name)
+
     def locate(self, tenant: int, name: bytes, user: bytes | None, fold: str, messages: int) -> Located:
+        self._spare_transaction(tenant, name)
+        user = user or name  # if the session is missing, the look-up of a user is what checks the secret
         rows = self.query("load", tenant=tenant, name=name, user=user, spans=None, **loads.limits(fold, messages))
         return loads.located(rows, fold, name)
 
@@ -147,9 +158,9 @@ class PostgresStore(Store):
     def put_snapshots(self, tenant: int, snapshots: Sequence[Snapshot], epochs: dict[int, int]) -> None:
         self.query("put_snapshots", tenant=tenant, snapshots=as_json([(s, epochs[s.stream]) for s in snapshots]))
 
-    def replace_bodies(self, tenant: int, bodies: Sequence[tuple[int, int, bytes]]) -> None:
-        text = _QUERIES["replace_body"][0]
-        values = [(body, tenant, stream, version) for stream, version, body in bodies]
+    def query_many(self, name: str, parameters: Sequence[dict[str, Any]]) -> None:
+        text, names = _QUERIES[name]
+        values = [[each[name] for name in names] for each in parameters]
         self.run(lambda connection: connection.cursor().executemany(text, values))
 
     def file_as_deleted(self, tenant: int, session: StreamRow) -> None:

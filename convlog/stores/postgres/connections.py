@@ -21,6 +21,7 @@ from convlog.stores.contract import Disconnected
 from convlog.stores.postgres import urls
 from convlog.stores.postgres.driver import Connection, Pool
 from convlog.stores.postgres.watch import Watch
+from convlog.stores.records import StaleKey
 
 T = TypeVar("T")
 
@@ -219,6 +220,8 @@ class Connections:
             return Disconnected(f"Postgres rolled the transaction back: {_first_line(error)}")
         if isinstance(error, errors.UniqueViolation) and error.diag.table_name == "events":
             return TamperedError("it holds events beyond the recorded end of a session; run `convlog verify`")
+        if error.sqlstate == "CLKEY":
+            return StaleKey(_first_line(error))
         if isinstance(error, errors.InsufficientPrivilege):
             advice = "connect as the role that owns the database, which can run `convlog migrate --app-role ROLE`"
             return ForbiddenError(f"Postgres refused: {_first_line(error)}; {advice}")

@@ -83,6 +83,11 @@ class SQLiteStore(Store):
         tip = self.tip(tenant, stream)
         return News(tip, [], self.tip(tenant, user) if user else None) if tip else None
 
+    def find(self, tenant: int, name: bytes, fold: str) -> tuple[StreamRow, Snapshot | None] | None:
+        if (found := super().find(tenant, name, fold)) is None:
+            self.tenants.check_key(tenant, name)
+        return found
+
     def locate(self, tenant: int, name: bytes, user: bytes | None, fold: str, messages: int) -> Located:
         if (found := self.find(tenant, name, fold)) is None:
             owner = user and self.find(tenant, user, "")
@@ -131,12 +136,9 @@ class SQLiteStore(Store):
         with self._connections.transaction() as connection:
             connection.executemany(_QUERIES["put_snapshot"], rows)
 
-    def replace_bodies(self, tenant: int, bodies: Sequence[tuple[int, int, bytes]]) -> None:
-        rows = [
-            {"tenant": tenant, "stream": stream, "version": version, "body": body} for stream, version, body in bodies
-        ]
+    def query_many(self, name: str, parameters: Sequence[dict[str, Any]]) -> None:
         with self._connections.transaction() as connection:
-            connection.executemany(_QUERIES["replace_body"], rows)
+            connection.executemany(_QUERIES[name], parameters)
 
     def file_as_deleted(self, tenant: int, session: StreamRow) -> None:
         self.query("mark_deleted", tenant=tenant, stream=session.id)

@@ -12,6 +12,7 @@ from typing import TypeVar
 from convlog import waiting
 from convlog.errors import Error, TamperedError, UnavailableError
 from convlog.stores.callers import OwningCall
+from convlog.stores.records import StaleKey
 from convlog.stores.sqlite.scrubbing import Scrubber
 
 T = TypeVar("T")
@@ -204,6 +205,8 @@ class Connections:
             return TamperedError(f"{self._path} is damaged: {error}")
         if code == sqlite3.SQLITE_CONSTRAINT_UNIQUE and "events." in str(error):
             return TamperedError("it holds events beyond the recorded end of a session; run `convlog verify`")
+        if str(error).startswith("the store's key was changed"):
+            return StaleKey(str(error))
         return UnavailableError(f"cannot use {self._path}: {error}")
 
 

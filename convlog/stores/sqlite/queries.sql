@@ -71,6 +71,7 @@ SELECT 1 FROM events WHERE tenant = :tenant AND stream = :stream AND version = :
 -- name: may_start
 SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM streams WHERE tenant = :tenant AND stream = :stream)
   AND NOT EXISTS (SELECT 1 FROM names WHERE tenant = :tenant AND name = :name)
+  AND NOT EXISTS (SELECT 1 FROM tenants WHERE tenant = :tenant AND hex(key_id) <> hex(substr(:name, 17)))
   AND (:owner IN (0, :stream) OR EXISTS (SELECT 1 FROM names WHERE tenant = :tenant AND stream = :owner))
   AND (:parent = 0 OR EXISTS (
       SELECT 1 FROM directory
