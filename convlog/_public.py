@@ -1,5 +1,7 @@
 """Every public name. The `convlog` package gives them out, and imports this module when the first one is used."""
 
+from convlog.conversations.listing import ConversationInfo
+from convlog.conversations.methods import UserInfo
 from convlog.domain import commands, events
 from convlog.domain.dialects import Reading
 from convlog.domain.dialects import read as read_message
@@ -67,6 +69,7 @@ __all__ = [
     "Checkpoint",
     "ConflictError",
     "Conversation",
+    "ConversationInfo",
     "Copied",
     "Covered",
     "Embedding",
@@ -113,6 +116,7 @@ __all__ = [
     "Token",
     "Transcript",
     "UnavailableError",
+    "UserInfo",
     "Verification",
     "ViewRecorder",
     "Words",

@@ -199,6 +199,8 @@ class Session(Past, SessionRecorder):
     delete = _awaited(SyncSession.delete)
     info = _awaited(SyncSession.info)
     family = _awaited(SyncSession.family)
+    alternatives = _awaited(SyncSession.alternatives)
+    switch = _awaited(SyncSession.switch)
     rerun = _awaited(SyncSession.rerun)
     _fork = _awaited(SyncSession.fork)
 
@@ -271,6 +273,8 @@ class Log(_Handle[sync.Log]):
     http_client = staticmethod(sync.Log.http_client)
     tenants = _awaited(sync.Log.tenants)
     sessions = _paged(sync.Log.sessions)
+    conversations = _paged(sync.Log.conversations)
+    users = _paged(sync.Log.users)
     search = _awaited(sync.Log.search)
     memory = _awaited(sync.Log.memory)
     facts = _awaited(sync.Log.facts)

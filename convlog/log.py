@@ -1,11 +1,11 @@
 """The way in: open a store, and reach one tenant's sessions and users."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from convlog import stores
+from convlog.conversations.methods import Listings
 from convlog.domain import commands, facts, values
 from convlog.domain.commands import Meta
 from convlog.domain.facts import Fact
@@ -25,11 +25,10 @@ from convlog.projecting.summaries import Summaries
 from convlog.projecting.upcasts import Steps
 from convlog.proof.methods import Proof
 from convlog.recording.methods import Recorder
-from convlog.repository import approvals, listing, pricing, profiles, users
+from convlog.repository import approvals, pricing, profiles, users
 from convlog.repository.database import Database
 from convlog.repository.folding import USER_FACTS, FoldRunner
 from convlog.repository.handles import AllTenants, SessionRef, TenantRef
-from convlog.repository.listing import SessionInfo
 from convlog.repository.pricing import GivenPrices
 from convlog.sealing.keys import parse_key
 from convlog.search.methods import Searching
@@ -86,7 +85,18 @@ def _url(url: str | None) -> str:
 
 
 class Log(
-    Access, Experiments, Fixtures, Extracts, Privacy, Projections, Proof, Recorder, Searching, Summaries, Transfer
+    Listings,
+    Access,
+    Experiments,
+    Fixtures,
+    Extracts,
+    Privacy,
+    Projections,
+    Proof,
+    Recorder,
+    Searching,
+    Summaries,
+    Transfer,
 ):
     """One tenant's view of a store. It is safe to share between threads."""
 
@@ -126,25 +136,6 @@ class Log(
         else:
             ref.bind()
         return Session(ref, self._plugins)
-
-    def sessions(
-        self,
-        *,
-        user: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        oldest_first: bool = False,
-    ) -> Iterator[SessionInfo]:
-        """Sessions, lazily, newest activity first or else in the order stored.
-
-        Their last write is from `since`, and before `until`.
-        """
-        user = values.optional_name(user, "user")
-        first = -(2**63) if since is None else values.to_micros(since, "since")
-        last = 2**63 - 1 if until is None else values.to_micros(until, "until")
-        tenant = self._ref.find()
-        listed = listing.oldest if values.flag(oldest_first, "oldest_first") else listing.newest
-        return listed(tenant, user, first, last) if tenant else iter(())
 
     def memory(self, user: str) -> dict[str, Any]:
         """A user's facts by name, from all their sessions."""

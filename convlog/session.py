@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from convlog.domain import commands, tools, values
+from convlog.conversations import alternatives, switching
+from convlog.domain import commands, drafting, tools, values
 from convlog.domain.commands import Command, Meta
 from convlog.domain.dialects import Message
 from convlog.domain.drafting import sign
-from convlog.domain.events import Assigned, Claimed, Deleted, Event, Forked
+from convlog.domain.entries import Entry
+from convlog.domain.events import Assigned, Claimed, Deleted, Event, Forked, Switched
 from convlog.domain.tools import Approval
 from convlog.errors import InvalidInputError
 from convlog.past import Past
@@ -134,9 +136,17 @@ class Session(Past, SessionRecorder):
         return self._write(commands.forget(*names, about=about, actor=actor, meta=meta))
 
     def label(
-        self, *, title: str | None = None, archived: bool | None = None, actor: str | None = None, meta: Meta = None
+        self,
+        *,
+        title: str | None = None,
+        archived: bool | None = None,
+        family: bool = False,
+        actor: str | None = None,
+        meta: Meta = None,
     ) -> int:
-        """Set the title ("" removes it), whether it is archived, or both."""
+        """Set the title ("" removes it), whether it is archived, or both. `family` does it in every branch."""
+        if values.flag(family, "family"):
+            return switching.label(self._ref, sign(drafting.draft_label(title, archived), actor, meta))
         return self._write(commands.label(title=title, archived=archived, actor=actor, meta=meta))
 
     def emit(
@@ -262,9 +272,8 @@ class Session(Past, SessionRecorder):
 
     def assign(self, user: str, *, actor: str | None = None, meta: Meta = None) -> int:
         """Give an anonymous session, and its whole fork family, a user. The facts learned in it become theirs."""
-        return families.assign(
-            self._ref, commands.Assign([sign(Assigned(user=values.name(user, "user")), actor, meta)])
-        )
+        families.assign(self._ref, commands.Assign([sign(Assigned(user=values.name(user, "user")), actor, meta)]))
+        return switching.settle_facts(self._ref, actor)
 
     def fork(
         self,
@@ -306,14 +315,18 @@ class Session(Past, SessionRecorder):
         rerun.send(call, again, client, fork._target(), actor)
         return fork.call()
 
-    def delete(self, *, unchanged_since: int | None = None, actor: str | None = None, meta: Meta = None) -> str | None:
-        """Take the session and its facts from the application, and free its id. Its forks live on.
+    def delete(
+        self, *, family: bool = False, unchanged_since: int | None = None, actor: str | None = None, meta: Meta = None
+    ) -> str | None:
+        """Take the session and its facts from the application, and free its id. `family` takes every branch too.
 
         It stays stored until `expire` erases it. Returns an opaque id, by which holds, exports, redaction and erasure
         still reach it, or None if the session has not started. `unchanged_since` is as in `write`.
         """
         since = values.optional_whole(unchanged_since, "unchanged_since")
-        return deletion.delete(self._ref, sign(Deleted(), actor, meta), since, self._plugins)
+        return deletion.delete(
+            self._ref, sign(Deleted(), actor, meta), since, self._plugins, values.flag(family, "family")
+        )
 
     def info(self) -> SessionInfo:
         """Its entry in `log.sessions()`."""
@@ -322,6 +335,20 @@ class Session(Past, SessionRecorder):
     def family(self) -> list[SessionInfo]:
         """The session that this one descends from and all of that one's forks, oldest first."""
         return listing.of_family(self._ref.require())
+
+    def alternatives(self, version: int) -> list[Entry]:
+        """The entries that stand in a message's place in any branch, its own among them, oldest first.
+
+        The `session` of each other one is a branch that has it. Sandboxes and deleted branches are left out.
+        """
+        return alternatives.find(self._ref.require(), values.whole(version, "version"))
+
+    def switch(self, *, actor: str | None = None, meta: Meta = None) -> int:
+        """Make this the current branch of its family.
+
+        Facts that rest on messages of other branches are withdrawn, and those that rest on this one's are restored.
+        """
+        return switching.switch(self._ref, sign(Switched(number=0), actor, meta))
 
     def _target(self) -> Target:
         return Target(self._ref.tenant.name, self.id, lambda: self._ref)

@@ -27,7 +27,9 @@ NOT_ON_RECORD = "it is filed as deleted, but its deletion is not on record"
 _TRIES = 5
 
 
-def delete(ref: SessionRef, draft: Deleted, unchanged_since: int | None, plugins: Plugins) -> str | None:
+def delete(
+    ref: SessionRef, draft: Deleted, unchanged_since: int | None, plugins: Plugins, family: bool = False
+) -> str | None:
     """Returns the session's opaque id, or None if it has not started."""
     if (head := ref.current()) is None:
         check_unchanged(State(id=ref.name), unchanged_since)
@@ -49,11 +51,19 @@ def delete(ref: SessionRef, draft: Deleted, unchanged_since: int | None, plugins
                     confirmed = False
                     check_unchanged(State(id=ref.name, version=row.tip.version), unchanged_since)
                     carry_out(tenant, row, draft.unsaved(), plugins)
+                for other in _branches_left(tenant, row.root) if family else ():
+                    carry_out(tenant, other, draft.unsaved(), plugins)
             if row.type == DELETED and not confirmed and (confirmed := store.confirm()):
                 continue  # the wait for the standby may have ended on a new primary that never got the deletion
             heads.forget(tenant, ref.name)
             return head.id
     raise UnavailableError(f"the connection kept breaking while session {ref.name!r} was being deleted")
+
+
+def _branches_left(tenant: Tenant, root: int) -> list[StreamRow]:
+    """Lock the sessions of a family whose root is locked."""
+    tenant.store.lock(tenant.id, [row.id for row in tenant.store.directory.family(tenant.id, root)])
+    return [row for row in tenant.store.directory.family(tenant.id, root) if row.type == SESSION]
 
 
 def carry_out(tenant: Tenant, row: StreamRow, event: Deleted, plugins: Plugins) -> None:

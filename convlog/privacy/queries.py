@@ -41,10 +41,11 @@ def void_states(tenant: Tenant, streams: Iterable[int]) -> None:
 
 
 def destroy_keys(tenant: Tenant, streams: Iterable[int]) -> None:
-    """Delete these streams' names, keys and reservations, and file the streams as erased."""
+    """Delete these streams' names, keys, reservations and times, and file the streams as erased."""
     ids = as_json(list(streams))
     tenant.store.query("drop_names", tenant=tenant.id, ids=ids)
     tenant.store.query("drop_marks", tenant=tenant.id, ids=ids)
+    tenant.store.query("drop_said", tenant=tenant.id, ids=ids)
     tenant.store.query("mark_erased", tenant=tenant.id, ids=ids)
 
 

@@ -16,6 +16,7 @@ from convlog.domain.events import (
     Confirmed,
     Event,
     MessageAppended,
+    Switched,
     ToolStarted,
 )
 from convlog.errors import TamperedError
@@ -45,7 +46,9 @@ def of(stream: Stream, root: Stream, event: Event) -> Taken | None:
 def outliving(tenant: Tenant, erased: list[StreamRow]) -> list[Taken]:
     """The reservations that these streams took in a family that stays. Erasing a fork frees no claim."""
     ids = {row.id for row in erased}
-    events = targets.readable_events(tenant, [row for row in erased if row.root not in ids], {Claimed.kind, *_STEPS})
+    events = targets.readable_events(
+        tenant, [row for row in erased if row.root not in ids], {Claimed.kind, Switched.kind, *_STEPS}
+    )
     return [reservation for stream, event in events if (reservation := of(stream, targets.root_of(stream), event))]
 
 

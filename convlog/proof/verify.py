@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 from msgspec.structs import astuple, replace
 
+from convlog.conversations import said
 from convlog.domain.events import Assigned, Deleted, Erased, Event, Forked, Redacted, Started, TranscriptChange
 from convlog.domain.state import State
 from convlog.errors import ErasedError, TamperedError
@@ -194,6 +195,8 @@ class _Check:
             if len(self.report.problems) == known:
                 self.record(stream, row, seen, hashed_names.get(row.owner))
         self.report.problems += self.reserved.missing()
+        if self.report.ok:  # or else a damaged event would be reported twice
+            self.report.problems += said.problems(self.tenant, page, streams)
 
     def end(self, row: StreamRow) -> int:
         """Its last version. If that was edited to be vast, where its rows stop, since a scan would go all the way."""

@@ -31,6 +31,8 @@ class SessionInfo(msgspec.Struct, frozen=True):
     sandbox: bool
     imported: datetime | None = None  # when it was stored, if `created` is its source's time
     trial: bool = False  # a rerun or an experiment made it
+    said: datetime | None = None  # in a list by when sessions were said, its newest message on the days asked for
+    cursor: str | None = None  # and what to pass as `after`, to go on from here
 
 
 def newest(tenant: Tenant, user: str | None, since: int, until: int) -> Iterator[SessionInfo]:
@@ -85,12 +87,16 @@ def of_family(head: Head) -> list[SessionInfo]:
 
 def describe(tenant: Tenant, rows: list[StreamRow], user: str | None = None) -> Iterator[SessionInfo]:
     """The sessions as the application sees them, which is without those that are deleted."""
+    return (info for info, _ in with_rows(tenant, rows, user))
+
+
+def with_rows(tenant: Tenant, rows: list[StreamRow], user: str | None) -> Iterator[tuple[SessionInfo, StreamRow]]:
     known = {row.id: row for row in rows}
     rows = [row for row in rows if not row.is_gone]
     if parents := {row.parent for row in rows if row.parent} - known.keys():
         known |= {row.id: row for row in tenant.store.directory.rows(tenant.id, parents)}
     for info, row in as_stored(tenant, rows, user):
-        yield _past_deleted(tenant, info, row, known)
+        yield _past_deleted(tenant, info, row, known), row
 
 
 def _past_deleted(tenant: Tenant, info: SessionInfo, row: StreamRow, known: dict[int, StreamRow]) -> SessionInfo:

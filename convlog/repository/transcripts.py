@@ -36,6 +36,23 @@ def page(head: Head, before: int | None, limit: int) -> list[MessageAppended]:
     return list(islice(newest_first(head, newest, limit), limit))[::-1]
 
 
+def first_after(head: Head, version: int) -> MessageAppended | None:
+    """The oldest message that stands and is later than a version."""
+    retractions, edits, size = _retractions(head, version), edits_after(head, version), 8
+    while version < head.state.last:
+        if taken := [each.version for each in retractions if each.keep <= version < each.version]:
+            version = taken[-1]
+            continue
+        for event in head.recent.read([(version + 1, min(version + size, head.state.last))]):
+            version = event.version
+            if type(event) is MessageAppended and version not in edits.removed:
+                if not any(each.keep < version < each.version for each in retractions):
+                    return edits.applied_to(event)
+                break
+        size = min(size * 2, MAX_REACH)
+    return None
+
+
 def surviving(head: Head, version: int) -> int:
     """The newest message that stands and is no later than a version."""
     newest = sessions.at(head, max(version, 0)).state.last

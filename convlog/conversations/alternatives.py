@@ -1,0 +1,76 @@
+"""Finds the messages that stand at one place in the branches of a family.
+
+A place is "after this message", not a version, since each branch numbers its own events. Only the branches that can
+differ there are read: those forked before the place was filled, and those that have rewritten their transcript.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from convlog.conversations import queries
+from convlog.conversations.queries import LATEST, Fork
+from convlog.domain.entries import Entry
+from convlog.domain.events import MessageAppended
+from convlog.errors import ErasedError, NotFoundError
+from convlog.repository import sessions, transcripts
+from convlog.repository.heads import Head
+from convlog.repository.history import History
+from convlog.sealing.streams import Stream
+
+
+def find(head: Head, version: int) -> list[Entry]:
+    named = head.recent.event(version) if version <= head.version else None
+    own = transcripts.first_after(head, named.place - 1) if isinstance(named, MessageAppended) else None
+    if own is None or not isinstance(named, MessageAppended) or own.place != named.place:
+        raise NotFoundError(f"session {head.stream.name!r} has no message at version {version} in its transcript")
+    found = {_identity(head, own): Entry.of(own)}
+    for branch, message in _standing_after(head, own.previous):
+        found.setdefault(_identity(branch, message), replace(Entry.of(message), session=branch.stream.name))
+    return sorted(found.values(), key=lambda entry: entry.time)
+
+
+def _identity(head: Head, message: MessageAppended) -> object:
+    """A fork repeats its parent's replacements and an import copies messages, but each is one alternative."""
+    imported = (message.meta or {}).get("source_id")
+    origin = imported if isinstance(imported, str) else (head.history.holder(message.place).id, message.place)
+    return origin, bytes(message.raw)
+
+
+def _standing_after(head: Head, previous: int) -> Iterator[tuple[Head, MessageAppended]]:
+    """Branches with the message that follows `previous` in each, parents first."""
+    tenant, opened = head.history.tenant, dict[int, Stream](head.history.streams)
+    children = _children(queries.forks_from(tenant, head.stream.root, previous))
+    level: dict[int, bool] = {head.history.holder(previous).id: True}  # whether each has to be read
+    while level:
+        settled = dict.fromkeys(level, 0)  # a fork from this version on inherits a message that was already given
+        wanted = [id for id, read in level.items() if read]
+        for row in tenant.store.directory.rows(tenant.id, wanted) if wanted else ():
+            settled[row.id] = LATEST
+            with suppress(ErasedError):
+                if row.is_gone:
+                    continue
+                stream = opened.get(row.id) or tenant.with_ancestors(row, opened)
+                branch = head if row.id == head.stream.id else sessions.load(History(tenant, stream), row)
+                state, message = branch.state, transcripts.first_after(branch, previous)
+                if state.sandbox is not None:
+                    children.pop(row.id, None)
+                elif message and message.previous == previous:
+                    settled[row.id] = max(message.version, state.retracted, state.edited)
+                    yield branch, message
+        level = {fork.stream: fork.rewrites or fork.base < settled[id] for id in level for fork in children.pop(id, ())}
+
+
+def _children(forks: list[Fork]) -> dict[int, list[Fork]]:
+    """Each fork, under the stream that wrote the last version that it inherits. That may be above its parent."""
+    by_id, children = {fork.stream: fork for fork in forks}, dict[int, list[Fork]]()
+    for fork in forks:
+        holder = fork.parent
+        for _ in forks:  # bounded, since the parents of an edited store may form a circle
+            if holder not in by_id or by_id[holder].base < fork.base:
+                break
+            holder = by_id[holder].parent
+        by_id[fork.stream] = fork._replace(parent=holder)
+        children.setdefault(holder, []).append(fork)
+    return children

@@ -1,0 +1,108 @@
+"""Writes that depend on a whole family, and so lock it: switching to a branch, and labelling every branch."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from convlog.conversations import queries
+from convlog.conversations.branches import Branches
+from convlog.domain.events import Event, Labelled, Switched
+from convlog.domain.state import evolve
+from convlog.errors import ConflictError, InvalidInputError, UnavailableError
+from convlog.repository import sessions, withdrawals
+from convlog.repository.changes import Change
+from convlog.repository.handles import SessionRef
+from convlog.repository.heads import Head
+from convlog.repository.history import History
+from convlog.repository.tenant import Tenant
+from convlog.sealing.streams import Stream
+from convlog.stores.contract import Disconnected
+from convlog.stores.records import StreamRow
+
+_TRIES = 5
+
+
+def switch(ref: SessionRef, draft: Switched) -> int:
+    """Make a branch the current one, and let the user's facts follow it. Returns its version."""
+
+    def work(head: Head) -> None:
+        if head.state.sandbox is not None:
+            raise InvalidInputError(f"session {ref.name!r} is a sandbox, which cannot be the current branch")
+        tenant, root, events = head.history.tenant, head.stream.root, []
+        if Branches(tenant).families([root])[root].current.row.id != head.stream.id:
+            number = dict(queries.last_switches(tenant, [root], any=True)).get(root, 0) + 1
+            events = [replace(draft, number=number)]
+        _follow(head, events, draft.actor)
+
+    return _with_family_locked(ref, work)
+
+
+def settle_facts(ref: SessionRef, actor: str | None) -> int:
+    """Let the user's facts follow the current branch, if one was switched to. Returns the session's version."""
+    if not queries.last_switches((head := ref.require()).history.tenant, [head.stream.root]):
+        return head.version
+
+    def work(head: Head) -> None:
+        tenant, root = head.history.tenant, head.stream.root
+        if (family := Branches(tenant).families([root])[root]).switched:
+            for current in _locked(tenant, [family.current.row]):
+                _follow(current, [], actor)
+
+    return _with_family_locked(ref, work)
+
+
+def label(ref: SessionRef, draft: Labelled) -> int:
+    """Label the session and each branch of its family, all or none. Returns the session's version."""
+
+    def work(head: Head) -> None:
+        tenant = head.history.tenant
+        rows = {branch.row.id: branch.row for branch in Branches(tenant).of_family(head.stream.root)}
+        others = _locked(tenant, [row for id, row in rows.items() if id != head.stream.id])
+        for branch in (head, *others):
+            after = evolve(branch.state, draft)
+            if (after.title, after.archived) != (branch.state.title, branch.state.archived):
+                _send(Change(branch, current=True), [draft.unsaved()])
+
+    return _with_family_locked(ref, work)
+
+
+def _follow(head: Head, events: Sequence[Event], actor: str | None) -> None:
+    change = Change(head, current=True)
+    _send(change, [*(replace(event, actor=actor) for event in withdrawals.for_switch(change)), *events])
+
+
+def _send(change: Change, events: Sequence[Event]) -> None:
+    """It caches nothing, since the transaction may yet fail."""
+    change.events += events
+    if events and not change.batch().send():
+        raise ConflictError(f"session {change.head.stream.name!r} changed while it was locked; run `convlog verify`")
+
+
+def _locked(tenant: Tenant, rows: list[StreamRow]) -> list[Head]:
+    ids, opened = [row.id for row in rows], dict[int, Stream]()
+    tenant.store.lock(tenant.id, ids)
+    rows = tenant.store.directory.rows(tenant.id, ids)
+    return [sessions.load(History(tenant, tenant.with_ancestors(row, opened)), row) for row in rows]
+
+
+def _with_family_locked(ref: SessionRef, work: Callable[[Head], None]) -> int:
+    """`work` must write nothing if it is already done, since a commit whose reply is lost is tried again."""
+    head = ref.require()
+    tenant, store = head.history.tenant, head.history.tenant.store
+    for _ in range(_TRIES):
+        with suppress(Disconnected):
+            with store.transaction():
+                owner = head.owner
+                store.lock(tenant.id, [owner, head.stream.root, head.stream.id])
+                head = ref.require()
+                if head.owner != owner:  # it was assigned meanwhile, and its user must be locked first
+                    continue
+                before = head.version
+                work(head)
+                tip = store.tip(tenant.id, head.stream.id)
+            assert tip
+            if tip.version == before:
+                store.confirm()
+            return tip.version
+    raise UnavailableError(f"the connection kept breaking while the family of session {ref.name!r} was being changed")

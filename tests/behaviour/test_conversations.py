@@ -1,0 +1,215 @@
+"""A fork family as one conversation: its row, its current branch, and the alternatives at each place."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+
+import convlog
+from convlog import Conversation, SourceMessage
+from support.messages import assistant, user
+
+
+def currents(log, **options):
+    return [row.current for row in log.conversations(user="alice", **options)]
+
+
+def texts(chat, version):
+    return [entry.message["content"] for entry in chat.alternatives(version)]
+
+
+def regenerate(chat, version, text, id=None):
+    branch = chat.fork(before=version, id=id)
+    return branch, branch.append(assistant(text))
+
+
+def test_a_family_is_one_row_that_follows_any_branch_but_a_sandbox(log, chat):
+    chat.append(user(), assistant())
+    chat.label(title="Trip")
+    again, _ = regenerate(chat, 2, "again", "again")
+    log.session("other", user="alice").append(user())
+    log.session("bobs", user="bob").append(user())
+    chat.fork(sandbox=True).append(user())
+    assert currents(log) == ["other", "chat"]
+    again.append(user())
+    assert currents(log) == ["chat", "other"]
+    again.switch()
+    assert [(row.id, row.title, row.current) for row in log.conversations(limit=2)] == [
+        ("chat", "Trip", "again"),
+        ("bobs", None, "bobs"),
+    ]
+    assert list(log.conversations(user="nobody")) == []
+    with pytest.raises(convlog.InvalidInputError, match="sandbox"):
+        chat.fork(sandbox=True).switch()
+    with pytest.raises(convlog.InvalidInputError, match="cursor"):
+        log.conversations(after="nonsense")
+
+
+def test_renaming_archiving_and_deleting_can_cover_the_family(log, chat):
+    chat.append(user(), assistant())
+    again, _ = regenerate(chat, 2, "again", "again")
+    again.fork(sandbox=True)
+    assert again.label(title="Trip", archived=True, family=True) == again.version
+    assert (chat.title, currents(log), currents(log, archived=True)) == ("Trip", [], ["chat"])
+    again.label(archived=False, family=True)
+    assert currents(log) == ["chat"]
+    again.delete(family=True)
+    assert currents(log) == list(log.sessions()) == []
+    [row] = log.conversations(deleted=True)
+    assert (row.deleted, row.title) == (True, "Trip")
+    assert len(log.erase(session=row.id).sessions) == 3
+    assert list(log.conversations(deleted=True)) == log.verify().problems == []
+
+
+def test_when_the_current_branch_goes_the_one_before_it_is_current(log, chat):
+    chat.append(user(), assistant())
+    chat.label(title="Trip")
+    a, b, c, _ = (regenerate(chat, 2, id, id)[0] for id in "abcd")
+    b.switch()
+    c.switch()
+    log.erase(session="c")
+    assert currents(log) == ["b"]
+    chat.switch()
+    chat.delete()
+    assert currents(log) == ["b"]
+    b.delete()
+    assert [(row.id, row.title, row.current) for row in log.conversations()] == [("a", "Trip", "a")]
+    assert texts(a, a.version) == ["a", "d"]
+    assert log.verify().problems == []
+
+
+def test_pages_neither_skip_nor_repeat_while_branches_are_written_and_deleted(log):
+    chance, branches = random.Random(1), []
+    for number in range(12):
+        branches.append(log.session(f"c{number}", user="alice"))
+        branches[-1].append(user())
+    for _ in range(24):
+        branches.append(chance.choice(branches).fork(sandbox=chance.random() < 0.2))
+    expected, found, cursor = [row.id for row in log.conversations(user="alice")], [], None
+    while page := list(log.conversations(user="alice", after=cursor, limit=2)):
+        found, cursor = found + [row.id for row in page], page[-1].cursor
+        for branch in chance.sample(branches, 3):
+            branch.append(user())
+        chance.choice(branches).fork()
+        if listed := [each for each in branches[12:] if each.family()[0].id == page[0].id]:
+            branches.remove(listed[-1])
+            listed[-1].delete()
+    assert found == expected
+    assert len(set(found)) == 12
+
+
+def test_racing_switches_leave_the_facts_of_the_branch_that_won(log, open_log, chat):
+    chat.append(user())
+    for id in "abcd":
+        branch = chat.fork(before=1, id=id)
+        branch.remember({"city": id, id: True}, about=branch.append(user(id)))
+    barrier, branches = Barrier(4), [open_log().session(id) for id in "abcd"]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda branch: (barrier.wait(), branch.switch()), branches))
+    [won] = currents(log)
+    assert log.memory("alice") == {"city": won, won: True}
+    assert log.verify().problems == []
+
+
+def test_switching_back_restores_a_fact_unless_it_was_overruled_or_forgotten(log, chat):
+    log.remember("alice", {"city": "Paris"})
+    chat.remember({"name": "Ann"}, about=chat.append(user("I'm Ann")))
+    said = chat.append(user("Lyno, 30, a cat"))
+    chat.remember({"city": "Lyno", "age": 30, "pet": "cat"}, about=said)
+    edited = chat.fork(before=said)
+    version = edited.switch()
+    assert log.memory("alice") == {"city": "Paris", "name": "Ann"}
+    assert edited.switch() == version
+    log.remember("alice", {"age": 31})
+    log.forget("alice", "pet")
+    chat.switch()
+    assert log.memory("alice") == {"city": "Lyno", "name": "Ann", "age": 31}
+
+
+def test_a_switch_goes_by_what_each_branch_took_back(log, chat):
+    chat.remember({"city": "Lyno"}, about=chat.append(user()))
+    undone, cleared = chat.fork(), chat.fork()
+    undone.undo()
+    cleared.clear()
+    for branch, facts in [(chat, {"city": "Lyno"}), (cleared, {"city": "Lyno"}), (undone, {}), (cleared, {})]:
+        branch.switch()
+        assert log.memory("alice") == facts
+
+
+def test_signing_in_brings_no_fact_from_a_branch_that_was_left(log):
+    chat = log.session()
+    chat.remember({"city": "Lyno"}, about=chat.append(user()))
+    chat.fork(before=1).switch()
+    chat.assign("alice")
+    assert log.memory("alice") == {}
+
+
+def test_alternatives_are_the_same_from_every_branch_and_each_comes_once(chat):
+    chat.append(user("q"), assistant("one"))
+    two, second = regenerate(chat, 2, "two")
+    three, third = regenerate(two, second, "three")
+    follower = three.fork()
+    follower.append(user("more"))
+    regenerate(chat.fork(sandbox=True), 2, "staff")
+    edited = follower.fork(before=1)
+    first = edited.append(user("edited"))
+    edited.append(assistant("elsewhere"))
+    for branch, version in [(chat, 2), (two, second), (follower, third)]:
+        assert texts(branch, version) == ["one", "two", "three"]
+    assert [entry.session for entry in chat.alternatives(2)] == [chat.id, two.id, three.id]
+    assert two.alternatives(second).index(two.entries()[-1]) == 1
+    assert texts(edited, first) == texts(two, 1) == ["q", "edited"]
+
+
+def test_an_undone_message_is_an_alternative_only_while_a_branch_holds_it(chat):
+    chat.append(user("q"), assistant("one"))
+    chat.undo()
+    second = chat.append(assistant("two"))
+    assert texts(chat, second) == ["two"]
+    keeper = chat.fork(2)
+    assert [(entry.version, entry.session) for entry in chat.alternatives(second)] == [(2, keeper.id), (second, "chat")]
+    for version in (0, 2, 3, 99):
+        with pytest.raises(convlog.NotFoundError):
+            chat.alternatives(version)
+
+
+def test_alternatives_agree_with_reading_every_transcript(log, chat):
+    chance, branches = random.Random(3), [chat]
+    chat.append(user("first"))
+    for step in range(60):
+        branch = chance.choice(branches)
+        places, action = [entry.version for entry in branch.entries()], chance.randrange(8)
+        if action < 2:
+            branches.append(branch.fork(chance.randint(0, branch.version)))
+        elif action < 6 or not places:
+            branch.append(user(str(step)))
+        else:
+            (branch.rewind if action == 6 else branch.remove)(chance.choice(places))
+    following, paths = {}, [(branch, branch.entries()) for branch in branches]
+    pairs = [
+        (branch, before and before.message["content"], entry)
+        for branch, entries in paths
+        for before, entry in zip([None, *entries], entries, strict=False)
+    ]
+    for _, before, entry in pairs:
+        following.setdefault(before, set()).add(entry.message["content"])
+    for branch, before, entry in pairs:
+        assert sorted(texts(branch, entry.version)) == sorted(following[before])
+
+
+def test_an_imported_tree_is_one_conversation_on_its_current_node(log):
+    answers = [SourceMessage(assistant(id), id=id, parent="q") for id in "abc"]
+    tree = Conversation([SourceMessage(user(), id="q"), *answers], id="chat", user="alice", current="b")
+    list(log.import_conversations([tree]))
+    [current] = currents(log)
+    last = log.session(current).entries()[-1]
+    assert (last.message, sorted(texts(log.session(current), last.version))) == (assistant("b"), ["a", "b", "c"])
+
+
+def test_users_are_listed_even_without_a_session(log, chat):
+    chat.append(user())
+    log.remember("bob", {"city": "Nice"})
+    first, second = log.users()
+    assert {first.id, second.id} == {"alice", "bob"}
+    assert list(log.users(after=first.cursor)) == [second]
