@@ -25,6 +25,10 @@ class ApprovalError(ConflictError):
         self.approval = approval
 
 
+class DetectorError(Error):
+    """A detector failed, so a text could not be checked and was not stored. The message never quotes the text."""
+
+
 class ModelError(Error):
     """A model could not be reached, or gave no usable answer. The session can go on."""
 

@@ -89,6 +89,7 @@ class MessageAppended(Event, kw_only=True):
     echoed: bool = False  # the application has appended its own copy, so another like it is new. See `Confirmed`
     idempotency_key: str | None = None  # on the first message of a batch, with the batch's size
     batch: int = 0
+    original: int = 0  # beside an idempotency key, a keyed hash of the batch, if it was masked before it was stored
 
     @property
     def message(self) -> dict[str, Any]:
@@ -148,6 +149,7 @@ class Confirmed(Event, kw_only=True):
     earlier: int = 0  # the replacement, removal or confirmation before it
     source_micros: int | None = None
     idempotency_key: str | None = None
+    original: int = 0  # see `MessageAppended`
 
 
 class Retracted(Event, kw_only=True):
@@ -256,6 +258,7 @@ class ApprovalRequested(Event, kw_only=True):
     tool: str
     arguments: str
     reason: str | None = None
+    original: int = 0  # a keyed hash of the arguments, if they were masked before they were stored
 
 
 class ApprovalDecided(Event, kw_only=True):
@@ -325,6 +328,7 @@ class Recorded(Event, kw_only=True):
     binary: bool = False  # the body is not UTF-8, and its one text is base64
     model: str = ""
     purpose: str | None = None
+    remasked: bool = False  # the body is stored masked: a detector found something, or it resent a redacted message
     trial: bool = False  # the call was made in a trial, so its spend is no user's
 
 
@@ -336,7 +340,6 @@ class ModelCalled(Recorded, kw_only=True):
     api: str  # the name of a model API, such as "chat/completions"
     retry: int = 0  # how many attempts the client had already made
     supersedes: int = 0  # it put its own instructions before the recorded ones, which end at this version
-    remasked: bool = False  # it resent a message that had been redacted, which is stored masked
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):

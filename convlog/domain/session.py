@@ -42,14 +42,14 @@ def decide(state: State, command: Command[Event]) -> Sequence[Event]:
         case commands.RequestApproval(drafts=[draft], found=found) if found:
             if found.approval is None:
                 raise ConflictError(f"session {state.id!r}: approval {draft.id!r} was erased with a fork; use a new id")
-            tools.check_same(found.approval, draft.tool, draft.arguments)
+            tools.check_same(found.approval, draft.tool, draft.arguments, found)
             return []
         case commands.DecideApproval(drafts=[draft]):
             tools.check_undecided(approval := _approval(state, draft.id, command.found))
             return [replace(draft, about=approval.version, tool=approval.tool)]
         case commands.StartTool(drafts=[draft], found=found) if draft.approval is not None:
             approval = _approval(state, draft.approval, found)
-            tools.check_spendable(approval, draft, bool(found and found.masked))
+            tools.check_spendable(approval, draft, found)
             return [replace(draft, approver=approval.decided_by)]
         case commands.FinishTool(drafts=[draft], found=started):
             if not isinstance(started, ToolStarted):

@@ -66,11 +66,13 @@ class ApprovalRecord(NamedTuple):
     approval: Approval | None  # None if the fork that asked for it was erased
     stream: int  # the session that asked
     masked: bool = False  # its request was redacted
+    original: int = 0  # the hash of its arguments, if a detector masked them
+    given: int = 0  # then, the hash of the arguments that it is being compared with
 
 
 def draft_request(tool: str, arguments: Any, id: str, reason: str | None) -> ApprovalRequested:
     id, tool = values.name(id, "an approval's id"), values.name(tool, "tool")
-    return ApprovalRequested(id=id, tool=tool, arguments=_canonical(arguments), reason=_optional_text(reason, "reason"))
+    return ApprovalRequested(id=id, tool=tool, arguments=canonical(arguments), reason=_optional_text(reason, "reason"))
 
 
 def draft_decision(id: str, approved: bool, actor: str, comment: str | None) -> ApprovalDecided:
@@ -100,8 +102,13 @@ def step(event: Event) -> tuple[str, str] | None:
     return (event.kind, event.approval) if isinstance(event, ToolStarted) and event.approval else None
 
 
-def check_same(approval: Approval, tool: str, arguments: str) -> None:
-    if (approval.tool, approval.arguments) != (tool, _canonical(arguments)):
+def check_same(approval: Approval, tool: str, arguments: str, found: ApprovalRecord | None = None) -> None:
+    """Masked arguments are compared by the hashes in `found`, since two accounts have the same mask."""
+    if found and found.original:
+        if (approval.tool, found.original) != (tool, found.given):
+            advice = "give the original arguments, not their masked form, or ask again under a new id"
+            raise _refusal(approval, f"is for another tool or other arguments; {advice}")
+    elif (approval.tool, approval.arguments) != (tool, canonical(arguments)):
         raise _refusal(approval, "is for another tool or other arguments; ask again under a new id")
 
 
@@ -111,10 +118,10 @@ def check_undecided(approval: Approval) -> None:
         raise _refusal(approval, f"was already {verdict} by {approval.decided_by!r}, and is decided only once")
 
 
-def check_spendable(approval: Approval, start: ToolStarted, masked: bool) -> None:
-    if masked and MASK in approval.tool + approval.arguments:
+def check_spendable(approval: Approval, start: ToolStarted, found: ApprovalRecord | None) -> None:
+    if found and found.masked and MASK in approval.tool + approval.arguments:
         raise _refusal(approval, "had its arguments redacted; ask again under a new id")
-    check_same(approval, start.tool, start.arguments)
+    check_same(approval, start.tool, start.arguments, found)
     if approval.status == "waiting":
         raise _refusal(approval, "is waiting for a decision, so the tool must not run yet")
     if approval.status == "denied":
@@ -127,7 +134,7 @@ def _refusal(approval: Approval, cause: str) -> ApprovalError:
     return ApprovalError(f"session {approval.session!r}: approval {approval.id!r} {cause}", approval)
 
 
-def _canonical(arguments: Any) -> str:
+def canonical(arguments: Any) -> str:
     """The same for a dict and for its JSON, whatever the spacing and the order of keys, and for 1 and 1.0."""
     text = as_text({} if arguments is None else arguments, "arguments").strip() or "{}"
     with suppress(msgspec.DecodeError, RecursionError):

@@ -12,7 +12,7 @@ from convlog.importing import branches, conversations
 from convlog.importing.branches import Branch
 from convlog.importing.conversations import FIELDS_KIND, Conversation, Outcome, differs
 from convlog.importing.trees import TreeMerge
-from convlog.repository import transcripts
+from convlog.repository import screening, transcripts
 from convlog.repository.batches import Batch
 from convlog.repository.heads import Head
 from convlog.repository.history import History
@@ -98,7 +98,9 @@ class Merge:
 
     def _description(self) -> list[Emitted | Labelled]:
         """Copies, since sealing an event fills it in."""
-        return [replace(event) for event in (self._source.fields, self._source.label) if event]
+        copies = [replace(event) for event in (self._source.fields, self._source.label) if event]
+        screening.mask(self._tenant.database, copies)  # as those that they are compared with were
+        return copies
 
     def _append(self, main: Branch, drafts: list[MessageAppended]) -> None:
         main.append(drafts)

@@ -1,6 +1,6 @@
 """Erasure, redaction, holds, retention and keys."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -8,11 +8,13 @@ from convlog.domain import values
 from convlog.domain.events import Administered
 from convlog.domain.values import MASK
 from convlog.errors import Error, ForbiddenError, HeldError, InvalidInputError, NotFoundError
-from convlog.privacy import holds, receipts, redaction, rekeying, retention, targets
+from convlog.privacy import holds, receipts, redaction, rekeying, retention, scanning, targets
 from convlog.privacy.erasure import Eraser, Erasure
+from convlog.privacy.finding import Detector
 from convlog.privacy.holds import Action
 from convlog.privacy.reapplying import Reapplier
 from convlog.privacy.redaction import Redaction
+from convlog.privacy.scanning import Scan
 from convlog.privacy.targets import Scope
 from convlog.progress import Counter, Progress
 from convlog.projecting.plugins import Plugins
@@ -136,6 +138,41 @@ class Privacy(LogMethods):
             redaction.redact(Scope(tenant, lock=not dry_run), target, values.mend(text), request, report, counter)
         return report
 
+    def scan(
+        self,
+        detect: Iterable[Detector] | None = None,
+        *,
+        user: str | None = None,
+        session: str | None = None,
+        redact: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Scan:
+        """Report the stored events in which detectors find something: a user's, a session's, or the whole tenant's.
+
+        `detect` is as `mask` in `open`, and defaults to that or else to all five. `redact` masks what is found, for
+        good. If holds keep some of it, the rest is masked, and `HeldError.report` says what was kept.
+        """
+        finder, request = scanning.finder(self._database, detect), targets.request("redact", actor, reason)
+        report = Scan(dry_run=not values.flag(redact, "redact"))
+        with self._removing(report):
+            whole = user is None and session is None
+            tenant, target = (
+                (self._ref.find(), None) if whole else targets.require(self._ref, *targets.named(user, session))
+            )
+            if tenant:
+                scanner = scanning.Scanner(tenant, finder, report, Counter(progress))
+                scanner.scan(target)
+                if redact:
+                    scanner.redact(request)
+        if report.held:
+            kept = f"{len(report.held):,} users or sessions, such as {report.held[0]!r}"
+            raise HeldError(
+                f"{report.redacted:,} events were redacted, and holds kept what was found in {kept}", report
+            )
+        return report
+
     def hold(
         self,
         *,
@@ -201,7 +238,7 @@ class Privacy(LogMethods):
         return report
 
     @contextmanager
-    def _removing(self, report: Erasure | Redaction) -> Iterator[None]:
+    def _removing(self, report: Erasure | Redaction | Scan) -> Iterator[None]:
         """Scrub after a removal. Whatever stops it part of the way carries the report of what was committed."""
         if not report.dry_run:
             self._prepare_removal()

@@ -5,7 +5,7 @@ Places are ranges of the JSON text, so that a caller can change them and leave e
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -62,13 +62,14 @@ _CLOSINGS = ("", "null}", "]}", "null}]}")
 _LAST_KEY = re.compile(r'"([^"]*)":\[?\Z')
 
 
-def in_payload(payload: str) -> Iterator[Place]:
-    """The places in an event's payload, in order."""
+def in_payload(payload: str, ids: Collection[str] = ()) -> Iterator[Place]:
+    """The places in an event's payload, in order. `ids` names more fields that hold nobody's words."""
     members = list(_members(payload, _skip(payload, 0)))
     event = {member.key: member.value for member in members}
     known = _EVENT | {"data": _OWN_DATA.get(event.get("kind", ""), Slot.SAID)}
     if spared := event.get("protocol"):  # an own event's fields that the application marked
         known["data"] = dict.fromkeys(spared, Slot.PROTOCOL) | {OTHERS: Slot.SAID}
+    known |= dict.fromkeys(ids, Slot.PROTOCOL)
     for member in members:
         if member.key == "texts":
             shapes = _shapes_of_texts(member.value, event.get("parts", []))

@@ -6,7 +6,7 @@ stream that is stored as bytes. A request's messages may lie in different events
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, count, groupby
 from typing import NamedTuple
 
@@ -156,6 +156,21 @@ class Splits:
             self.first.setdefault(place := (share.stream, share.version), split)
             strings = self._stretches.setdefault(place, {}).setdefault(share.document, {})
             strings.setdefault(share.string, set()).add((share.start, share.end))
+
+
+def lanes(payload: bytes) -> Iterator[list[tuple[int, Fragment]]]:
+    """Each run of one event's strings that a reader would join, with the number of each string's document."""
+    streams: dict[object, list[tuple[int, Fragment]]] = {}
+    runs: list[list[tuple[int, Fragment]]] = []
+    for number, (_, streamed, document) in enumerate(_documents(payload)):
+        strings = [(number, fragment) for fragment in _strings(document) if fragment.text]
+        if streamed:
+            for each in strings:
+                streams.setdefault(each[1].keys, []).append(each)
+        else:
+            texts = (each for each in strings if each[1].is_text)
+            runs += [list(run) for _, run in groupby(texts, lambda each: each[1].role)]
+    return (lane for lane in (*runs, *streams.values()) if len(lane) > 1)
 
 
 def text_of(split: Iterable[Share], payloads: Mapping[Place, bytes]) -> str | None:

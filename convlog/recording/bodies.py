@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from convlog.domain.events import Event, MessageAppended, ModelCalled, Part, Recorded
+from convlog.domain.events import Event, MessageAppended, Part, Recorded
 from convlog.errors import TamperedError
 
 Read = Callable[[int], Event]
@@ -22,7 +22,7 @@ class Body(msgspec.Struct, frozen=True):
     pieces: list[bytes]
     versions: list[int]  # the other events that it takes to put it together, ascending
     redacted: bool  # the event or any of those others was redacted
-    remasked: bool = False  # it resent a redacted message, and was masked before it was stored
+    remasked: bool = False  # it was masked before it was stored
 
     @property
     def exact(self) -> bool:
@@ -72,9 +72,7 @@ def reassemble(
             case _:
                 raise _damaged(holder)
     redacted = any(source.masked for source in touched.values())
-    return Body(
-        pieces, sorted(touched.keys() - {event.version}), redacted, isinstance(event, ModelCalled) and event.remasked
-    )
+    return Body(pieces, sorted(touched.keys() - {event.version}), redacted, event.remasked)
 
 
 def join(pieces: Sequence[bytes]) -> bytes:

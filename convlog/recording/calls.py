@@ -56,7 +56,7 @@ class Call:
 
     @property
     def exact(self) -> bool:
-        """False if a credential in it was withheld, or once it or an event that it refers to is redacted."""
+        """False if a detector masked it or a credential was withheld, or once it or one of its sources is redacted."""
         return bodies.reassemble(self._called, self._read).exact
 
     @property

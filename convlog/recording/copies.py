@@ -15,7 +15,7 @@ from convlog.domain.transcript import Edits
 from convlog.recording import origins, repeats
 from convlog.recording.gists import QUESTION, RESULT
 from convlog.recording.repeats import Pairs, Said
-from convlog.repository import lookups, sessions, transcripts, writes
+from convlog.repository import lookups, screening, sessions, transcripts, writes
 from convlog.repository.changes import Change
 from convlog.repository.handles import SessionRef
 
@@ -41,15 +41,24 @@ class _Appending:
         self.first_written = 0  # if the last try found the idempotency key taken, the end of the write that took it
 
     def __call__(self, change: Change) -> Sequence[Command[Event]]:
-        command, first = self._command, self._command.drafts[0]
+        command, first = self._masked(change), self._command.drafts[0]
         stored = lookups.earlier_write(change, first) if first.idempotency_key else None
         self.first_written = stored[-1].version if stored else 0
         if stored:
-            if not _was_written(change, command.drafts, stored):
+            if not _was_written(change, self._command.drafts, stored):
                 raise session.key_reused(change.state, first, stored[0].version)
             return []
         merged = _merge(change, command) if _may_repeat(change, command.drafts) else None
         return [command] if merged is None else merged
+
+    def _masked(self, change: Change) -> Append:
+        """The append as it would be stored, which is how it is compared with the recorded turn."""
+        given = self._command.drafts
+        if (drafts := screening.as_stored(change.head.history.tenant.database, given)) is given:
+            return self._command
+        if drafts[0].idempotency_key:
+            drafts[0].original = screening.messages_hash(change.head.stream, given)
+        return replace(self._command, drafts=drafts)
 
 
 def _may_repeat(change: Change, drafts: Sequence[MessageAppended]) -> bool:
@@ -107,14 +116,14 @@ def _commands(
     yield from edits
     for index, said in enumerate(asked):
         if said.event.actor or said.event.meta:
-            yield _confirmation(replace(said.event, idempotency_key=None), [held[pairs[index]].event.place])
+            yield _confirmation(replace(said.event, idempotency_key=None, original=0), [held[pairs[index]].event.place])
     newest = next(said.event.call for said in reversed(held) if said.event.call)
     places, new = [], []
     for index, said in enumerate(drafts, len(asked)):
         original = held[pairs[index]] if index in pairs else None
         places.append(original.event.place if original else 0)
         if original is None:
-            new.append(replace(said.event, idempotency_key=None, batch=0))
+            new.append(replace(said.event, idempotency_key=None, batch=0, original=0))
         elif original.event.call and repeats.says_more(said, original, open=original.event.call == newest):
             yield commands.EditMessage([replace(original.event, raw=said.event.raw)], original.event.place)
     if new:
@@ -125,7 +134,7 @@ def _commands(
 
 def _confirmation(copy: MessageAppended, places: Sequence[int]) -> commands.Confirm:
     draft = Confirmed(copies=tuple(places), idempotency_key=copy.idempotency_key, source_micros=copy.source_micros)
-    return commands.Confirm([replace(draft, actor=copy.actor, meta=copy.meta)])
+    return commands.Confirm([replace(draft, actor=copy.actor, meta=copy.meta, original=copy.original)])
 
 
 def _transcript_end(change: Change, lead: int) -> tuple[list[Said], list[Said]]:
@@ -160,6 +169,8 @@ def _newest_first(change: Change, expected: int) -> Iterator[MessageAppended]:
 def _was_written(change: Change, drafts: Sequence[MessageAppended], stored: Sequence[Event]) -> bool:
     """Whether these are the messages of the append that took their idempotency key."""
     head, first = change.head, stored[0]
+    if isinstance(first, MessageAppended | Confirmed) and first.original:
+        return first.original == screening.messages_hash(head.stream, drafts)
     if isinstance(first, Confirmed):
         if len(first.copies) != len(drafts):
             return False

@@ -13,7 +13,7 @@ from typing import Any
 
 from convlog.domain import values
 from convlog.domain.events import ModelAnswered, ModelCalled
-from convlog.errors import InvalidInputError
+from convlog.errors import DetectorError, InvalidInputError
 from convlog.recording import costs, prefills, spans, writing
 from convlog.recording.answers import CallOutcome, ModelResponse
 from convlog.recording.apis import ApiRoute
@@ -117,7 +117,13 @@ class Exchange:
             )
             raise
         replies = prefills.completed(cut.items, self._added.prefill) if self._adds_messages else []
-        self._write(outcome, CutBody(cut.pieces, replies), latency, raised)
+        try:
+            self._write(outcome, CutBody(cut.pieces, replies), latency, raised)
+        except DetectorError:  # the call still ends on record, without what could not be checked
+            self._write(
+                outcome._replace(error="the response was not stored: a detector failed"), CutBody([], []), latency
+            )
+            raise
 
     def _write(self, outcome: CallOutcome, cut: CutBody, latency: float, raised: BaseException | None = None) -> None:
         draft = ModelAnswered(

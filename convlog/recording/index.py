@@ -23,7 +23,7 @@ from convlog.recording.cutting import CutBody, Layout
 from convlog.recording.gists import NOTHING, Gist, Line
 from convlog.recording.reading import Reader
 from convlog.recording.remasking import Masked
-from convlog.repository import transcripts
+from convlog.repository import screening, transcripts
 from convlog.repository.heads import Head
 from convlog.sealing.chain import open_alone
 
@@ -142,7 +142,7 @@ class BodyIndex:
             pinned = self._head.pinned.get(place)
             event = None if pinned and not self._head.state.masked else self._history.event(place)
             raw = bytes(event.raw if isinstance(event, MessageAppended) else getattr(pinned, "raw", b""))
-            self._instructions[place] = Line(self.gist(raw), place, masked=bool(event and event.masked))
+            self._instructions[place] = Line(self.gist(self._compared(raw)), place, masked=bool(event and event.masked))
         return self._instructions[place]
 
     def summary(self) -> str:
@@ -238,7 +238,11 @@ class BodyIndex:
             self.weight += 150
 
     def _line(self, event: MessageAppended) -> Line:
-        return Line.of(event, self.gist(bytes(event.raw)))
+        return Line.of(event, self.gist(self._compared(bytes(event.raw))))
+
+    def _compared(self, raw: bytes) -> bytes:
+        """A stored message as a request's copy of it is masked. It may be older than the log's detectors."""
+        return screening.message(self._history.tenant.database, raw)
 
     def _learn(self, event: Event) -> None:
         for piece, part in _pieces(event):

@@ -10,7 +10,7 @@ from convlog.domain import commands, drafting, runs
 from convlog.domain.commands import Command
 from convlog.domain.events import Event, MessageAppended, ModelAnswered, ModelCalled, Recorded
 from convlog.domain.state import State
-from convlog.recording import chunks, cutting, remasking, rule
+from convlog.recording import chunks, cutting, remasking, rule, screening
 from convlog.recording.abridging import Key
 from convlog.recording.cutting import CutBody, Layout
 from convlog.recording.gists import QUESTION, REPLY, Line
@@ -44,7 +44,8 @@ def last_sent(ref: SessionRef, purpose: str | None) -> Sequence[bytes]:
 
 def call(ref: SessionRef, draft: ModelCalled, request: CutBody, rules: Rules) -> tuple[int, rule.Addition]:
     """Store a request and its new messages. Returns its version, and what the transcript rule made of it."""
-    added = rule.Addition({})
+    added, given = rule.Addition({}), request
+    draft, request = screening.body(ref, draft, given)
 
     def plan(change: Change, held: BodyIndex) -> _Plan:
         nonlocal added
@@ -65,6 +66,7 @@ def call(ref: SessionRef, draft: ModelCalled, request: CutBody, rules: Rules) ->
                 called = replace(called, supersedes=state.recorded_instructions)
         called = replace(called, trial=True) if state.trial else called
         new = drafting.draft_messages(list(added.new.values()), None, None) if added.new else []
+        new = screening.noted(draft, new)
         for message, index in zip(new, added.new, strict=True):
             message.supplied = sent[index].kind == REPLY
         steps: list[Command[Event]] = [] if added.keep is None else _taking_back(change, added.keep, draft.actor)
@@ -73,11 +75,12 @@ def call(ref: SessionRef, draft: ModelCalled, request: CutBody, rules: Rules) ->
             new = [*restored, *new]
         return _with_body(held, steps, new, change.state.version, called, body, layout), body
 
-    return _write(ref, plan, request, rules.unchanged_since), added
+    return _write(ref, plan, given, rules.unchanged_since), added
 
 
 def answer(ref: SessionRef, draft: ModelAnswered, response: CutBody, replaces: Sequence[Line] = ()) -> int:
     """Store an outcome. The response's items are checked messages, which go to the transcript."""
+    draft, response = screening.body(ref, draft, response)
 
     def plan(change: Change, held: BodyIndex) -> _Plan:
         state = change.state
@@ -85,6 +88,7 @@ def answer(ref: SessionRef, draft: ModelAnswered, response: CutBody, replaces: S
         late = not response.items or (moved_on and (draft.interrupted or _was_appended(held, response.items[-1])))
         source = MessageAppended(raw=msgspec.Raw(), call=draft.call, interrupted=draft.interrupted, actor=draft.actor)
         replies = [] if late else [replace(source, raw=msgspec.Raw(raw)) for raw in response.items]
+        replies = screening.noted(draft, replies)
         says_something = replaces and not late and any(held.gist(raw).kind == REPLY for raw in response.items)
         steps = _retracting(change, replaces, draft.actor) if says_something and not moved_on else []
         answered = replace(draft, user=None if state.trial else state.user, trial=state.trial)

@@ -90,7 +90,7 @@ def _find(head: Head, ids: Collection[str]) -> dict[str, ApprovalRecord]:
             request = replace(asked.event, session=head.stream.name) if asked.deleted else asked.event
             decision = decided.event if decided and isinstance(decided.event, ApprovalDecided) else None
             approval = Approval.of(request, head.state.user, decision, spent=spent is not None)
-            found[id] = ApprovalRecord(approval, asked.stream, masked=bool(asked.event.masked))
+            found[id] = ApprovalRecord(approval, asked.stream, bool(asked.event.masked), asked.event.original)
         elif asked:
             found[id] = ApprovalRecord(None, asked.stream)
     return found

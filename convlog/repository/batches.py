@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from convlog import telemetry
 from convlog.domain.events import Event, FactReturned, ProfileUpdated, Started
 from convlog.domain.state import LARGE_BYTES
-from convlog.repository import reservations
+from convlog.repository import reservations, screening
 from convlog.repository.folding import SESSION_STATE, USER_FACTS, Point
 from convlog.repository.heads import Head, Successor
 from convlog.repository.history import History
@@ -21,7 +21,10 @@ from convlog.stores.records import NewStream, Write
 
 
 class Batch:
-    """The events are sealed once, so that sending the batch again after a lost reply cannot store them twice."""
+    """The events are masked here, which no write can bypass.
+
+    They are sealed once, so that sending the batch again after a lost reply cannot store them twice.
+    """
 
     def __init__(
         self,
@@ -33,6 +36,7 @@ class Batch:
         new: NewStream | None = None,
     ) -> None:
         """`end` is the stream's version, link and time. Give `user` if any event is one of that user's facts."""
+        screening.mask(history.tenant.database, events)
         version, self._link, micros = end
         # The gap after the last write tells the two apart, even if this host's clock is behind. See `write_mark`.
         start = max(history.tenant.database.now(len(events)), micros + 2, user.micros + 1 if user else 0)

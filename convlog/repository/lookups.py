@@ -10,7 +10,18 @@ from convlog.domain import commands, runs
 from convlog.domain.commands import Command, Coverage, Neighbours, Survivors
 from convlog.domain.events import Confirmed, Event, MessageAppended, MessageRemoved, MessageReplaced
 from convlog.domain.facts import Profile
-from convlog.repository import approvals, owners, rated, reservations, sessions, transcripts, users, withdrawals
+from convlog.domain.tools import ApprovalRecord
+from convlog.repository import (
+    approvals,
+    owners,
+    rated,
+    reservations,
+    screening,
+    sessions,
+    transcripts,
+    users,
+    withdrawals,
+)
 from convlog.repository.changes import Change
 from convlog.repository.folding import USER_FACTS
 from convlog.repository.users import PendingFacts, User
@@ -19,6 +30,7 @@ from convlog.repository.users import PendingFacts, User
 def complete(change: Change, command: Command[Event]) -> Command[Event]:
     """The command with its `found` filled in."""
     found: object
+    command = screening.prepared(change.head.history, command)
     match command:
         case commands.Append(drafts=drafts) if drafts[0].idempotency_key is not None:
             found = earlier_write(change, drafts[0])
@@ -36,10 +48,12 @@ def complete(change: Change, command: Command[Event]) -> Command[Event]:
             command = replace(command, withdrawn=withdrawals.withdrawn_names(change, unknown))
         case commands.Claim(drafts=[draft]):
             found = _taker(change, draft) is not None
-        case commands.RequestApproval(drafts=[draft]) | commands.DecideApproval(drafts=[draft]):
+        case commands.RequestApproval(drafts=[draft]):
+            found = _approval(change, draft.id, draft.arguments)
+        case commands.DecideApproval(drafts=[draft]):
             found = approvals.find(change.head, draft.id)
         case commands.StartTool(drafts=[draft]) if draft.approval is not None:
-            found = approvals.find(change.head, draft.approval)
+            found = _approval(change, draft.approval, draft.arguments)
         case commands.FinishTool(drafts=[draft]):
             found = change.event(draft.about)
         case commands.GiveFeedback(drafts=[draft]):
@@ -61,6 +75,15 @@ def earlier_write(change: Change, draft: MessageAppended) -> Sequence[Event] | N
     ):
         raise history.stream.tampered("the record of an idempotency key was changed", version)
     return [first] if isinstance(first, Confirmed) else list(history.read([(version, version + first.batch - 1)]))
+
+
+def _approval(change: Change, id: str, arguments: str) -> ApprovalRecord | None:
+    found = approvals.find(change.head, id)
+    return (
+        found._replace(given=screening.arguments_hash(change.head.stream, arguments))
+        if found and found.original
+        else found
+    )
 
 
 def _taker(change: Change, draft: Event) -> int | None:
