@@ -1,7 +1,6 @@
 """Tokens that expire, or that reach one user. The walks cover every route, so a new one cannot be forgotten."""
 
 import io
-import json
 import re
 import zipfile
 from datetime import UTC, datetime, timedelta
@@ -60,7 +59,7 @@ def test_on_every_route_another_users_session_looks_missing(site, tenant, connec
         else:
             assert taken.status_code == missing.status_code, each
             if each.split()[1].startswith("/v1"):
-                assert json.loads(missing.text.replace(empty.tenant, tenant.tenant)) == taken.json(), each
+                assert missing.text.replace(empty.tenant, tenant.tenant) == taken.text, each
     assert [(info.id, info.version) for info in tenant.sessions()] == before
     assert not [each for each in tenant.actions() if each.session or each.user == "alice"]
 

@@ -6,6 +6,7 @@ from test_closed import OPEN, routes, visit
 
 import convlog
 from convlog.privacy import views
+from lib.model import Model
 from support.messages import user
 
 SHOWS_NOBODY = {"GET /docs", "GET /status", "GET /record", "GET /metrics", "GET /v1/openapi.json"}
@@ -29,6 +30,10 @@ def start(log, *ids):
 @pytest.mark.parametrize("role", ["write", "admin"])
 def test_every_route_that_reads_leaves_a_trace(site, tenant, connect, role):
     converse(tenant).request_approval("refund", id="yes")
+    with Model() as model:
+        client = model.client()
+        tenant.session("tried").record(client).chat.completions.create(model="m", messages=[user("Hi")])
+        tenant.experiment(client, name="x", sessions="tried")
     for each in routes(site.app):
         if each.startswith("GET") and each not in OPEN | SHOWS_NOBODY:
             response = visit(connect(tenant.create_token(each, role)), each)
@@ -76,3 +81,12 @@ def test_nothing_more_is_shown_while_the_record_cannot_be_written(site, tenant, 
         assert [client.get("/v1/window?session=b").status_code for client in (reader, writer)] == [503, 503]
     site.app.state.gate.views.flush()
     assert looks(tenant, "write") == ["a"]
+
+
+def test_a_batch_that_waits_through_a_key_change_is_written(log):
+    start(log, "a")
+    recorder = convlog.ViewRecorder(log)
+    recorder.note(log.authenticate(log.create_token("shop", "write")), "conversation", session="a", batch=True)
+    log.change_key(convlog.generate_key())
+    recorder.flush()
+    assert looks(log, "shop") == ["a"]
