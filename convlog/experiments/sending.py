@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from convlog.errors import Error
-from convlog.recording import apis, clients, wire
+from convlog.recording import apis, calls, clients, wire
 from convlog.recording.calls import Call
 from convlog.recording.clients import http
 from convlog.recording.rerun import Rerun
@@ -68,7 +68,7 @@ class Sender:
                     if isinstance(error, Error) or not scope.calls:  # otherwise the SDK's error is on record
                         raise
                     failure = error
-            call, attempt = trial.call(scope.calls[-1]), attempt + 1
+            call, attempt = _just_made(trial, scope.calls[-1]), attempt + 1
             if not self._should_retry(call, attempt, failure):
                 return call
             seen = call.answered or call.version
@@ -114,6 +114,12 @@ class Sender:
             with self._changed:
                 self._running -= 1
                 self._changed.notify()
+
+
+def _just_made(trial: Session, version: int) -> Call:
+    """The write that stored its outcome has left the trial in the cache, which saves asking the store."""
+    head = trial._ref.cached()
+    return calls.behind(head, version) if head and head.version > version else trial.call(version)
 
 
 def _retry_after(failure: Exception | None) -> float:

@@ -119,9 +119,10 @@ def listed(events: Iterable[Event]) -> list[Call]:
 
 def behind(head: Head, version: int) -> Call:
     """The call behind a request, an outcome or a recorded message. For any other event, the last call before it."""
-    place, read = sessions.at(head, version).state.called, Reader(head.history, head.state.version)
-    if isinstance(event := read(version), MessageAppended | ModelAnswered):
-        place = event.call or place
+    read = Reader(head.recent, head.state.version)
+    event = read(version) if version <= head.state.version else None
+    own = event.call if isinstance(event, MessageAppended | ModelAnswered) else None
+    place = version if isinstance(event, ModelCalled) else own or sessions.at(head, version).state.called
     if not isinstance(called := read(place), ModelCalled):
         raise NotFoundError(f"session {head.stream.name!r} has no recorded call up to version {version}")
     later = map(read, range(place + 1, head.state.version + 1))

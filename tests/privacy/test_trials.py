@@ -44,7 +44,7 @@ def test_a_rerun_is_redacted_held_and_erased_with_its_user(log, asked, model):
 def test_a_rerun_keeps_neither_its_user_nor_itself_from_expiring(log, asked, model, monkeypatch):
     cutoff = datetime.now(UTC)
     rerun(asked, model)
-    log.session("trial").fork(id="further")
+    log.session("trial").fork(1, id="further")
     rerun(asked, model, "erased")
     log.erase(session="erased")
     for dry_run in (True, False):
@@ -78,6 +78,8 @@ def test_an_experiment_loses_what_is_redacted_erased_or_deleted(log, asked, mode
     model.otherwise = lambda _sent: '{"reason": "Oslo", "pass": true}'
     options = {"name": "x", "judge": "It is polite", "judge_model": "judge"}
     assert log.experiment(model.client(), search="Oslo", **options).counts == {"passed": 3}
+    assert [info.id for info in log.sessions()] == ["cat", "bob", "chat"]
+    assert [info.trial for info in log.sessions(user="bob", trials=True)] == [True, False]
     log.redact("Oslo", user="alice")
     log.erase(user="bob")
     log.session("cat").delete()
