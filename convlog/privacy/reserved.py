@@ -26,6 +26,7 @@ from convlog.repository import admin, reservations
 from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import open_alone
+from convlog.sealing.keyrings import GENERATION
 from convlog.sealing.streams import Stream
 from convlog.stores.contract import PAGE_ROWS
 from convlog.stores.records import Span, StreamRow
@@ -105,13 +106,21 @@ class ReservationCheck:
 
     def _recorded(self) -> set[Taken]:
         """Those that removals put on record, and that no later one has moved or erased."""
-        scopes: dict[int, dict[tuple[int, int], Taken]] = {}
+        scopes: dict[int, dict[tuple[int, int], tuple[Taken, int]]] = {}
+        generation = 0
         for event in admin.events(self._tenant):
+            generation = (event.meta or {}).get(GENERATION, generation)
             for erased in event.targets if event.action in admin.ERASING else ():
                 scopes.pop(erased, None)
-            for reservation in map(Taken._make, (event.meta or {}).get("marks", ())):
-                scopes.setdefault(reservation.scope, {})[reservation.stream, reservation.version] = reservation
-        return {reservation for reservations in scopes.values() for reservation in reservations.values()}
+            for taken in map(Taken._make, (event.meta or {}).get("marks", ())):
+                scopes.setdefault(taken.scope, {})[taken.stream, taken.version] = taken, generation
+        recorded = set()
+        for page in pages(scopes, PAGE_ROWS):
+            streams = self._streams(set(page))
+            for taken, generation in (each for scope in page for each in scopes[scope].values()):
+                holder = streams.get(taken.scope)
+                recorded.add(taken._replace(name=holder.rehashed(taken.name, generation)) if holder else taken)
+        return recorded
 
     def _not_stored(self, reservations: list[Taken]) -> list[Taken]:
         found = (

@@ -234,9 +234,10 @@ class _Check:
         """Compare a stream's record, which is not sealed, with its events, which are all there and sound."""
         problems, tip, last = self.report.problems, row.tip, seen.last
         assert last
-        if (last.link, last.micros) != (tip.link, tip.updated):
+        stamp = stream.stamp_at(tip.version) if stream.eras else b""
+        if (last.link, last.micros, stamp) != (tip.link, tip.updated, row.stamp):
             problems.append(stream.tampered("the session does not end as the store recorded", tip.version))
-        misfiled = row.owner if seen.user is None else hashed_owner != self.tenant.key.hash(USER, seen.user.encode())
+        misfiled = row.owner if seen.user is None else hashed_owner != self.tenant.hashed(USER, seen.user)
         if misfiled:
             problems.append(stream.tampered("it is filed under another user"))
         if stream.type == ERASED and last.kind != Erased.kind:
