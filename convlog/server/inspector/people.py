@@ -9,7 +9,6 @@ from convlog.server.inspector.links import Key, Text, id_of
 from convlog.server.inspector.rendering import Html, get, render
 
 _PAGE = 25
-_EXCERPT, _LEAD = 400, 100  # characters of a hit, and how many of them come before the word
 
 
 @get("/", "read", limited=True)
@@ -26,8 +25,7 @@ def search(caller: Caller, q: Text = "", user: Text = "", cursor: Text = "") -> 
     indexed = caller.token.user is not None or any(
         status.name == "search" and status.table for status in caller.log.status()
     )
-    found = [(hit, _around(convlog.message_text(hit.message), q)) for hit in page.items]
-    return render("search", caller, found=found, next=page.next, q=q, user=user, indexed=indexed)
+    return render("search", caller, page=page, q=q, user=user, indexed=indexed)
 
 
 @get("/users/{key:str}", "read", limited=True)
@@ -44,15 +42,6 @@ def _day(text: str, clock: time) -> datetime | None:
         return datetime.combine(date.fromisoformat(text), clock, UTC) if text else None
     except ValueError:
         raise convlog.InvalidInputError(f"{text!r:.40} is not a date; write it like 2025-03-14") from None
-
-
-def _around(text: str, query: str) -> str:
-    """The part of a long message in which a word of the query first shows."""
-    lowered = text.lower()
-    places = [place for word in query.lower().split() if (place := lowered.find(word)) >= 0]
-    start = max(min(places, default=0) - _LEAD, 0)
-    end = start + _EXCERPT
-    return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
 
 
 ROUTES = [sessions, search, person]
