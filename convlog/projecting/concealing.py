@@ -39,8 +39,10 @@ class Concealer:
 
     def concealed(self, stream: Stream, version: int, values: Values) -> Values:
         """The projection's own values of one row, with hashes in place of the text for its words and passages."""
-        generation, row = 0, list(values)
+        generation, row = stream.generation_at(version), list(values)
         if generation not in self._steps:
+            if generation >= len(self._tenant.secrets):
+                self._tenant.renew()
             self._steps[generation] = list(self._steps_under(self._tenant.secrets[-1 - generation]))
         for index, conceal in self._steps[generation]:
             if row[index] is not None:

@@ -9,7 +9,7 @@ import convlog
 from convlog_projections.meaning import Meaning
 from convlog_projections.search import Search
 from lib.cluster import Cluster, vector_bin_folder
-from lib.intruder import intrude
+from lib.intruder import intrude, stored_table
 from support.staging import rows_read
 
 WORD, CHINESE, SESSION, USER, TENANT = "qzxjwvk", "龘靐", "session-jkq", "user-xqz", "tenant-vzq"
@@ -117,3 +117,24 @@ def test_a_check_names_the_session_of_a_row_that_was_changed(log, url):
         sql.sql("UPDATE view_search SET words = ' ' WHERE version = 2")
     [difference] = log.rebuild("search", check=True).differences
     assert (difference.session, difference.version, texts(log.search("one"))) == ("a", 2, ["one"])
+
+
+def test_after_a_key_change_later_terms_have_a_new_secret_and_all_rank_as_before(open_log, url):
+    keys = [convlog.generate_key() for _ in range(3)]
+    log = open_log(key=keys[0])
+    for key in [*keys[1:], None]:
+        log.session("a", user="alice").append(say("red socks", "red wool hat"))
+        log.catch_up("search")
+        if key:
+            log.change_key(key)
+    with intrude(url) as sql:
+        stored = sql.sql(f"SELECT words FROM {stored_table(url, 'search')}")
+    assert len({term for (words,) in stored for term in words.split()}) == 3 * 4
+
+    def results():
+        return [log.search(text, user=user) for text in ("red", "red socks or hat") for user in (None, "alice")]
+
+    indexed = results()
+    assert [len(hits) for hits in indexed] == [6] * 4 and log.rebuild("search", check=True).ok
+    log.drop_table("search")
+    assert results() == indexed

@@ -17,7 +17,7 @@ from convlog.errors import UnavailableError
 from convlog.stores.records import as_json
 from convlog.stores.tables import Hint, Scope, Tables, similarity, vector_of
 
-_PAGE_BYTES = 2**19  # stays in the processor's cache between the copies that it goes through
+_PAGE_BYTES = 2**20  # larger pages are no quicker
 _MAX_PAGE_ROWS = 2000
 _ROUNDING = 2.0**-22  # for each dimension, more than a sum of 32-bit products of unit vectors can be off by
 
@@ -57,10 +57,11 @@ def _contenders(page: _Page, query: bytes, limit: int, floor: float) -> Sequence
     wanted = numpy.frombuffer(query, "<f4")
     matrix = numpy.frombuffer(page.vectors, "<f4").reshape(-1, len(wanted))
     rough = numpy.einsum("ij,j->i", matrix, wanted)  # `@` would start threads
-    if len(rough) > limit:
-        floor = max(floor, float(numpy.partition(rough, -limit)[-limit]))
-    places: list[int] = numpy.flatnonzero(rough >= floor - 2 * _ROUNDING * (len(wanted) + 4)).tolist()
-    return places
+    margin = 2 * _ROUNDING * (len(wanted) + 4)
+    [places] = (rough >= floor - margin).nonzero()
+    if len(places) > limit:
+        [places] = (rough >= numpy.partition(rough, -limit)[-limit] - margin).nonzero()
+    return list(map(int, places))
 
 
 @cache
