@@ -13,8 +13,8 @@ from convlog.errors import ForbiddenError
 
 # Each of these takes `user`, and then reaches nothing of anyone else's.
 _WITHIN_USER = frozenset(
-    "all_rows approvals batches export export_evidence facts feedback forget memory note_export note_view remember "
-    "search session sessions usage view".split()
+    "all_rows approvals batches conversations export export_evidence facts feedback forget memory note_export "
+    "note_view remember search session sessions usage view".split()
 )
 _USER_OR_SESSION = ("export", "export_evidence", "note_view")  # which check a session, and refuse a user beside it
 _signature = cache(inspect.signature)

@@ -58,7 +58,7 @@ class _ForkPoint:
 
     def current(self) -> Change:
         parent = self._ref.require(TYPICAL_REACH)
-        if self.tenant.store.find(self.tenant.id, self.tenant.key.hash(SESSION, self._name.encode()), ""):
+        if self.tenant.row_named(SESSION, self._name):
             raise ConflictError(f"session {self._name!r} already exists; give the fork another id")
         return self._start(parent, current=True)
 

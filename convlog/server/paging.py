@@ -13,6 +13,7 @@ import convlog
 from convlog import events
 
 T = TypeVar("T")
+Listed = TypeVar("Listed", convlog.ConversationInfo, convlog.SessionInfo, convlog.UserInfo)
 
 MAX_HITS, LARGEST = 500, 2**31
 Number = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)]
@@ -67,6 +68,12 @@ def place(cursor: str) -> tuple[datetime, str]:
 
 def cursor_of(start: object) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode(start)).decode().rstrip("=")
+
+
+def of_rows(rows: Iterable[Listed], limit: int) -> Page[Listed]:
+    """A page of rows that each have the cursor of those after them."""
+    items = list(islice(rows, limit + 1))
+    return Page(items[:limit], items[limit - 1].cursor if len(items) > limit else None)
 
 
 def sessions(

@@ -25,6 +25,7 @@ BENCHMARKS = [
     "proof",
     "growth",
     "paging",
+    "conversations",
     "http",
     "proxy",
     "start",

@@ -55,3 +55,19 @@ def test_no_summary_covers_a_message_that_was_edited_while_the_model_worked(chat
     assert chat.summary() is None or chat.summary().through < place
     assert summaries.reduce(chat, edit_once).error is None
     assert chat.summary().through >= place - 1
+
+
+@pytest.mark.parametrize("learn_first", [False, True])
+def test_a_mistyped_name_goes_with_the_edit_that_corrects_it(log, chat, learn_first):
+    chat.append(user("I'm Ann"))
+    memory.learn(chat, naming)
+    edited = chat.fork(before=1)
+    edited.append(user("I'm Bea"))
+    steps = [edited.switch, lambda: memory.learn(edited, naming)]
+    for step in reversed(steps) if learn_first else steps:
+        step()
+    assert log.memory("alice") == {"name": "Bea"}
+    edited.undo()
+    assert log.memory("alice") == {}
+    chat.switch()
+    assert log.memory("alice") == {"name": "Ann"}

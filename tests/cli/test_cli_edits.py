@@ -1,8 +1,10 @@
 """What the command line says of replaced messages, and of wrong pointers."""
 
 import json
+from datetime import UTC, datetime
 
 import msgspec
+import pytest
 
 import convlog
 from convlog import commands, events
@@ -24,3 +26,18 @@ def test_verify_prints_its_notes_and_passes(cli, url, monkeypatch):
     shown, report = cli("verify"), json.loads(cli("verify", "--json").out)
     assert (shown.code, "Note: session 's', version 3" in shown.out) == (0, True)
     assert (report["problems"], [(note["session"], note["version"]) for note in report["notes"]]) == ([], [("s", 3)])
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_conversation_is_listed_switched_renamed_and_deleted(cli, chat):
+    chat.append(user("one"), user("two"), time=datetime(2023, 3, 14, tzinfo=UTC))
+    chat.fork(before=2, id="edit").append(user("three"))
+    assert len(cli("show", "chat", "--alternate", "--json").json) == 1
+    assert "2 of 2, in edit" in cli("alternatives", "chat", 2).out
+    assert cli("switch", "edit").code == cli("label", "edit", "--title", "Trip", "--family").code == 0
+    assert [(row["title"], row["current"]) for row in cli("conversations", "--json").json] == [("Trip", "edit")]
+    assert [row["id"] for row in cli("sessions", "--said", "--until", "2023-04-01", "--json").json] == ["chat"]
+    assert "alice" in cli("users").out
+    assert cli("delete", "edit", "--family").code == 0
+    assert "No conversations" in cli("conversations").err
+    assert "deleted" in cli("conversations", "--deleted").out

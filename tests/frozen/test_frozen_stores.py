@@ -3,6 +3,7 @@
 import gzip
 import json
 import subprocess
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,16 @@ def test_migrating_a_frozen_store_gives_the_schema_of_a_new_one(url, thawed, req
     convlog.migrate(url)
     convlog.migrate(new)
     assert schema(url) == schema(new)
+
+
+def test_a_frozen_store_lists_its_conversations_and_when_they_were_said(url, thawed):
+    with convlog.open(url, key=thawed[0]) as log:
+        sessions = list(log.sessions())
+        roots = [log.session(info.id).family()[0].id for info in sessions if not info.sandbox]
+        assert [row.id for row in log.conversations(archived=True)] == list(dict.fromkeys(roots))
+        entries = [entry for info in sessions for entry in log.session(info.id).entries() if entry.session == info.id]
+        assert entries
+        for entry in entries:
+            found = log.sessions(by="said", since=entry.time, until=entry.time + timedelta(seconds=1))
+            assert entry.session in [info.id for info in found]
+        assert log.verify().problems == []

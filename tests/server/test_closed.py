@@ -15,6 +15,7 @@ WRITE = {f"POST /v1/{name}" for name in ("messages", "facts", "forget", "reduce"
 WRITE |= {f"POST /v1/{name}" for name in ("events", "assign", "start-tool", "finish-tool", "request-approval")}
 WRITE |= {"POST /sessions/{key}/fork", "POST /v1/delete", "POST /v1/calls"}
 WRITE |= {"POST /v1/feedback"}
+WRITE |= {"POST /v1/switch"}
 REVIEW = {"POST /v1/review", "POST /v1/approve", "POST /v1/deny"}
 ADMIN = {"GET /metrics", "POST /v1/erase", "GET /record", "GET /v1/tokens", "POST /v1/grant", "POST /v1/revoke"}
 BODIES = {
@@ -44,6 +45,7 @@ QUERIES |= {"/v1/search": {"q": "Where"}, "/v1/sessions": {}, "/v1/verify": {}, 
 QUERIES |= {"/v1/experiments": {}, "/v1/experiment": {"name": "x"}}
 QUERIES |= {"/v1/tokens": {}, "/v1/grant": {}, "/v1/revoke": {}}
 QUERIES |= {"/v1/usage": {}, "/v1/table": {"name": "audit", "format": "csv"}}
+QUERIES |= {"/v1/conversations": {}, "/v1/users": {}, "/v1/alternatives": {"session": "order-7", "version": 1}}
 
 
 def routes(app):

@@ -7,12 +7,20 @@ TOPICS = {
     },
     "Read": {
         "sessions": ("reading", "List sessions, newest activity first."),
+        "users": ("conversations", "List users, also those who have no session."),
         "show": ("reading", "Show a session, now or in its past."),
         "search": ("search", "Find messages, best first."),
         "memory": ("reading", "Show a user's facts, and where each came from."),
         "audit": ("reading", "Show who did what and when, with tool calls."),
         "usage": ("usage", "Show tokens and cost by day, model or user."),
         "feedback": ("usage", "List feedback, or give it on a message."),
+    },
+    "Conversations": {
+        "conversations": ("conversations", "List conversations: one row for each family of forks."),
+        "alternatives": ("conversations", "Show what stands in a message's place in each branch."),
+        "switch": ("conversations", "Make a branch its conversation's current one."),
+        "label": ("conversations", "Rename or archive a session, or its whole conversation."),
+        "delete": ("conversations", "Delete a session, or its whole conversation."),
     },
     "Fork and replay": {
         "fork": ("forks", "Branch a session, and print the fork's id."),

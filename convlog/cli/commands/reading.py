@@ -21,15 +21,18 @@ _at = click.option("--at", type=times.point, help="As it stood at a version, or 
 @click.option("--user", metavar="USER", help="Only this user's.")
 @click.option("--since", type=times.instant, metavar="TIME", help="Last active at or after this time.")
 @click.option("--until", type=times.instant, metavar="TIME", help="Last active before this time.")
+@click.option("--said", is_flag=True, help="Go by when messages were said, which for imported ones is in their source.")
 @click.option("--limit", type=_COUNT, metavar="N", help="At most this many.")
 def sessions(
-    settings: Settings, user: str | None, since: datetime | None, until: datetime | None, limit: int | None
+    settings: Settings, user: str | None, since: datetime | None, until: datetime | None, said: bool, limit: int | None
 ) -> None:
     log = settings.open()
-    found = islice(log.sessions(user=user, since=since, until=until), limit and min(limit, _ALL))
+    found = islice(
+        log.sessions(user=user, since=since, until=until, by="said" if said else "written"), limit and min(limit, _ALL)
+    )
     if settings.json:
         print_json(found)
-    elif not out.table(["SESSION", "USER", "VERSION", "UPDATED", ""], map(_session_row, found)):
+    elif not out.table(["SESSION", "USER", "VERSION", "SAID" if said else "UPDATED", ""], map(_session_row, found)):
         err.line(f"No sessions found in tenant {log.tenant!r}.")
 
 
@@ -46,16 +49,23 @@ def sessions(
     help="What a model would be sent: the instructions, the summary and the newest N messages.",
 )
 @click.option("--tokens", type=_COUNT, metavar="N", help="The window that fits about N tokens.")
+@click.option("--alternate", is_flag=True, help="The window, with neighbours of one role joined.")
 def show(
-    settings: Settings, id: str, at: int | datetime | None, last: int | None, window: int | None, tokens: int | None
+    settings: Settings,
+    id: str,
+    at: int | datetime | None,
+    last: int | None,
+    window: int | None,
+    tokens: int | None,
+    alternate: bool,
 ) -> None:
-    windowed = window is not None or tokens is not None
+    windowed = window is not None or tokens is not None or alternate
     if windowed and last is not None:
         raise click.UsageError("--last is for the transcript; for the window, use --window N.")
     chat = existing(settings.open(), id)
     past = chat.at(chat.version if at is None else at)
     if windowed:
-        messages = past.window(None if window == _ALL else window, tokens=tokens)
+        messages = past.window(None if window == _ALL else window, tokens=tokens, alternate=alternate)
         if settings.json:
             return print_json(messages)
         _heading(chat, past)
@@ -128,7 +138,7 @@ def _session_row(info: convlog.SessionInfo) -> list[Part]:
         (info.id, "cyan"),
         info.user or "-",
         str(info.version),
-        times.local(info.updated, "minutes"),
+        times.local(info.said or info.updated, "minutes"),
         ", ".join(notes),
     ]
 

@@ -7,7 +7,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from convlog.server.api import reading, replaying, reported, tenant, tokens, tools, views, writing
+from convlog.server.api import conversations, reading, replaying, reported, tenant, tokens, tools, views, writing
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -38,6 +38,7 @@ def router() -> Router:
         "/v1",
         route_handlers=[
             _methods,
+            *conversations.ROUTES,
             *reading.ROUTES,
             *writing.ROUTES,
             *tools.ROUTES,

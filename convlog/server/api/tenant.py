@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import litestar
 import msgspec
@@ -17,6 +17,10 @@ from convlog.server.paging import Page
 _TIME = {"format": "date-time"}
 Since = Annotated[str | None, QueryParameter(description="Last written to from this time.", schema_extra=_TIME)]
 Until = Annotated[str | None, QueryParameter(description="Last written to before this time.", schema_extra=_TIME)]
+By = Annotated[
+    Literal["written", "said"],
+    QueryParameter(description="With `said`, the times and the order are those of messages, imported ones too."),
+]
 Words = Annotated[str | None, QueryParameter(description="The words to look for.", max_length=2000)]
 Phrase = Annotated[str | None, QueryParameter(description="Exactly these words, in this order.", max_length=2000)]
 SaidSince = Annotated[str | None, QueryParameter(description="Said from this time.", schema_extra=_TIME)]
@@ -80,10 +84,16 @@ def sessions(
     user: User = None,
     since: Since = None,
     until: Until = None,
+    by: By = "written",
     cursor: Cursor = None,
     limit: Limit = 25,
 ) -> Page[convlog.SessionInfo]:
     """Sessions, newest activity first."""
+    if by == "said":
+        found = caller.log.sessions(
+            user=user, since=_instant(since), until=_instant(until), by=by, after=cursor or None
+        )
+        return paging.of_rows(found, limit)
     return paging.sessions(caller.log, user, _instant(since), _instant(until), cursor, limit)
 
 

@@ -51,6 +51,7 @@ class Undo(RequestBody):
 class Label(RequestBody):
     title: str | None = None
     archived: bool | None = None
+    family: bool = False
     meta: Object | None = None
 
 
@@ -63,6 +64,7 @@ class Fork(RequestBody):
 
 
 class Delete(RequestBody):
+    family: bool = False
     unchanged_since: Number | None = None
     meta: Object | None = None
 
@@ -132,7 +134,8 @@ def reduce(caller: Caller, session: SessionId, data: JSONBody[Reduce]) -> Writte
 def undo(caller: Caller, session: SessionId, data: JSONBody[Undo]) -> Written:
     """Retract the message that was last at version `expect`.
 
-    It stays in the log. A retry retracts nothing more, and gets the same answer.
+    It stays in the log, and the facts that rest on it are withdrawn. A retry retracts nothing more, and gets the same
+    answer.
     """
     chat = caller.started(session)
     try:
@@ -145,9 +148,9 @@ def undo(caller: Caller, session: SessionId, data: JSONBody[Undo]) -> Written:
 
 @post("/label", "write", limited=True)
 def label(caller: Caller, session: SessionId, data: JSONBody[Label]) -> Written:
-    """Set the title, whether it is archived, or both."""
+    """Set the title, whether it is archived, or both. `family` does it in every branch."""
     chat = caller.started(session)
-    return Written(chat.label(title=data.title, archived=data.archived, actor=caller.name, meta=data.meta))
+    return Written(chat.label(**msgspec.structs.asdict(data), actor=caller.name))
 
 
 @post("/events", "write", limited=True)
@@ -178,7 +181,7 @@ def fork(caller: Caller, session: SessionId, data: JSONBody[Fork]) -> convlog.Se
 
 @post("/delete", "write", limited=True)
 def delete(caller: Caller, session: SessionId, data: JSONBody[Delete]) -> Deletion:
-    """Delete the session and free its id. Its forks live on.
+    """Delete the session and free its id. Its forks live on, unless `family` takes every branch.
 
     It stays stored until it expires, and holds, exports and erasure take `opaque_id` for it. A retry gets a 404, unless
     the id was used again. With `unchanged_since`, it is a conflict if the session is at another version.
