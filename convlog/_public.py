@@ -16,6 +16,7 @@ from convlog.domain.transcript import Transcript
 from convlog.errors import (
     ApprovalError,
     ConflictError,
+    DetectorError,
     ErasedError,
     Error,
     ForbiddenError,
@@ -38,6 +39,7 @@ from convlog.past import Past
 from convlog.privacy.erasure import Erasure
 from convlog.privacy.holds import Action
 from convlog.privacy.redaction import Redaction
+from convlog.privacy.scanning import Finding, Scan
 from convlog.privacy.tokens import ROLES, Role, Token
 from convlog.privacy.views import ViewRecorder
 from convlog.projecting.embedding import Embedding
@@ -72,6 +74,7 @@ __all__ = [
     "ConversationInfo",
     "Copied",
     "Covered",
+    "DetectorError",
     "Embedding",
     "Entry",
     "ErasedError",
@@ -87,6 +90,7 @@ __all__ = [
     "Export",
     "Fact",
     "Feedback",
+    "Finding",
     "Fold",
     "ForbiddenError",
     "HeldError",
@@ -106,6 +110,7 @@ __all__ = [
     "Recording",
     "Redaction",
     "Role",
+    "Scan",
     "Session",
     "SessionInfo",
     "SourceMessage",

@@ -177,6 +177,7 @@ class Session(Past, SessionRecorder):
     rewind = _awaited(SyncSession.rewind)
     remove = _awaited(SyncSession.remove)
     replace = _awaited(SyncSession.replace)
+    masked = _awaited(SyncSession.masked)
     undo = _awaited(SyncSession.undo)
     pop = _awaited(SyncSession.pop)
     clear = _awaited(SyncSession.clear)
@@ -298,6 +299,7 @@ class Log(_Handle[sync.Log]):
     receipt = _awaited(sync.Log.receipt)
     reapply = _awaited(sync.Log.reapply)
     redact = _awaited(sync.Log.redact)
+    scan = _awaited(sync.Log.scan)
     hold = _awaited(sync.Log.hold)
     release = _awaited(sync.Log.release)
     holds = _awaited(sync.Log.holds)
@@ -344,6 +346,7 @@ def open(
     *,
     tenant: str = "default",
     key: str | bytes | None = None,
+    mask: Iterable[str | Callable[[str], Iterable[Any]]] | None = None,
     projections: Iterable[Given] = (),
     upcasts: Steps | None = None,
     create: bool = True,
@@ -356,6 +359,7 @@ def open(
         url,
         tenant=tenant,
         key=key,
+        mask=mask,
         projections=projections,
         upcasts=upcasts,
         create=create,

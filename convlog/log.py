@@ -14,7 +14,10 @@ from convlog.errors import InvalidInputError
 from convlog.experiments.methods import Experiments
 from convlog.fixtures.methods import Fixtures
 from convlog.importing.methods import Transfer
+from convlog.privacy import finding
 from convlog.privacy.access import Access
+from convlog.privacy.detecting import DetectingMasker
+from convlog.privacy.finding import Detector, Finder
 from convlog.privacy.methods import Privacy
 from convlog.projecting import plugins
 from convlog.projecting.extracts import Extracts
@@ -30,6 +33,7 @@ from convlog.repository.database import Database
 from convlog.repository.folding import USER_FACTS, FoldRunner
 from convlog.repository.handles import AllTenants, SessionRef, TenantRef
 from convlog.repository.pricing import GivenPrices
+from convlog.repository.screening import ScreenedDatabase
 from convlog.sealing.keys import parse_key
 from convlog.search.methods import Searching
 from convlog.session import Session, session_id
@@ -40,6 +44,7 @@ def open(
     *,
     tenant: str = "default",
     key: str | bytes | None = None,
+    mask: Iterable[Detector] | None = None,
     projections: Iterable[Given] = (),
     upcasts: Steps | None = None,
     create: bool = True,
@@ -48,6 +53,9 @@ def open(
 ) -> "Log":
     """Open `postgresql://...` or `sqlite:///path`. `url` and `key` default to `CONVLOG_URL` and `CONVLOG_KEY`.
 
+    `mask` lists detectors whose finds are never stored: "card", "iban", "email", "phone", "secret", or functions. It
+    defaults to `CONVLOG_MASK`.
+
     An empty database is set up on the way, unless `create` is False. `prices` are your own for some models: a dict, or
     the path of a file, by default `CONVLOG_PRICES`.
     """
@@ -55,9 +63,12 @@ def open(
     key = os.environ.get("CONVLOG_KEY") if key is None else key
     parsed = None if key is None else parse_key(key)  # an empty key is an error: it must not pass for having none
     own_prices = pricing.load(prices)
+    finder = Finder(finding.from_environment() if mask is None else mask)
     store = stores.connect(_url(url), create=create, pool_size=values.whole(pool_size, "pool_size", 1))
     try:
-        pricing.OWN[database := Database(store, parsed, create)] = own_prices
+        pricing.OWN[database := (ScreenedDatabase if finder.names else Database)(store, parsed, create)] = own_prices
+        if isinstance(database, ScreenedDatabase):
+            database.screen = DetectingMasker(finder)
         return Log(TenantRef(database, tenant), installed, owns_store=True)
     except BaseException:
         store.close()

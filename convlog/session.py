@@ -3,7 +3,9 @@
 import uuid
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from convlog.conversations import alternatives, switching
 from convlog.domain import commands, drafting, tools, values
@@ -20,10 +22,12 @@ from convlog.recording import clients, copies, rerun
 from convlog.recording.calls import Call
 from convlog.recording.methods import SessionRecorder
 from convlog.recording.scopes import Target
-from convlog.repository import approvals, expectations, families, listing, transcripts, writes
+from convlog.repository import approvals, expectations, families, listing, screening, transcripts, writes
 from convlog.repository.changes import Change
 from convlog.repository.listing import SessionInfo
 from convlog.repository.moments import Moment
+
+C = TypeVar("C", bound=Command[Any])
 
 
 def session_id(id: str | None) -> str:
@@ -78,6 +82,12 @@ class Session(Past, SessionRecorder):
                 )
 
         return writes.write(self._ref, in_turn, unchanged_since=since).version
+
+    def masked(self, command: C) -> C:
+        """A command with its drafts as this log's detectors would store them. It writes nothing."""
+        commands.checked_together([command])
+        drafts = screening.as_stored(self._ref.tenant.database, command.drafts)
+        return command if drafts is command.drafts else replace(command, drafts=drafts)
 
     def undo(self, *, expect: int | None = None, actor: str | None = None, meta: Meta = None) -> int:
         """Retract the last message, if there is one, and withdraw the facts that rest on it. It stays in the log."""

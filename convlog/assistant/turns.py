@@ -10,7 +10,7 @@ from convlog.assistant.memory import Learned, Memory
 from convlog.assistant.models import Model
 from convlog.assistant.summaries import Summaries, Summarised
 from convlog.assistant.waiting import AnySession, Waiter, blocking
-from convlog.domain import dialects, values
+from convlog.domain import commands, dialects, values
 from convlog.domain.dialects import Message
 from convlog.errors import InvalidInputError
 from convlog.session import Session
@@ -96,7 +96,9 @@ class Assistant:
                     f"{tokens}; shorten it or raise `tokens`. Nothing was written"
                 )
             chat.append(asked)
-        window = chat.window(tokens=max(tokens - reserved, 0), counter=count, alternate=True)
+        window = chat.window(tokens=max(tokens - reserved, 0), counter=count)
+        if message is not None and window[-1:] == [chat.masked(commands.append(asked)).drafts[0].message]:
+            window[-1] = asked  # the log may have stored it masked, and this turn's model gets the original
         if not window:
             raise InvalidInputError(f"session {chat.id!r} has nothing to answer; pass a message")
         return dialects.alternating(lead + window), reserved

@@ -14,6 +14,7 @@ _STATUSES: list[tuple[type[Exception], int]] = [
     (convlog.ErasedError, 410),
     (convlog.ConflictError, 409),
     (convlog.TamperedError, 500),
+    (convlog.DetectorError, 500),
 ]
 _CODES = {401: "unauthenticated", 403: "forbidden", 404: "not-found", 409: "conflict", 410: "erased", 413: "too-large"}
 _CODES |= {500: "internal", 502: "upstream", 503: "unavailable", 504: "upstream"}

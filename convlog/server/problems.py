@@ -23,6 +23,7 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
     (convlog.ConflictError, 409, "conflict"),
     (convlog.TamperedError, 500, "tampered"),
     (convlog.ProjectionError, 500, "projection"),
+    (convlog.DetectorError, 500, "detector"),
     (convlog.Error, 503, "unavailable"),
 ]
 _CODES = {401: "unauthenticated", 403: "forbidden", 404: "not-found", 405: "wrong-method", 413: "too-large"}

@@ -1,4 +1,4 @@
-"""erase, expire, receipt, reapply and redact."""
+"""erase, expire, receipt, reapply, redact and scan."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from convlog.cli import files, prompts, times
 from convlog.cli.options import Settings, command, record_options, require_subject, stacked, subject_options
 from convlog.cli.output import Printer, counted, err, out, print_json, progress
 
-Report = TypeVar("Report", convlog.Erasure, convlog.Redaction)
+Report = TypeVar("Report", convlog.Erasure, convlog.Redaction, convlog.Scan)
 
 _SHOWN = 20  # lines of one kind; --json has them all
 
@@ -84,6 +84,28 @@ def redact(settings: Settings, text: str | None, receipt: Path | None, yes: bool
     log = settings.open()
     text = prompts.secret("Text to redact") if text is None else text
     _removing(settings, log.redact, _show_redaction, yes, receipt, text=text, **request)
+
+
+@command
+@click.option("--detect", multiple=True, metavar="NAMES", help="Of card, iban, email, phone and secret.")
+@subject_options
+@click.option("--redact", is_flag=True, help="Mask what is found, for good.")
+@_receipt
+@_guarded
+def scan(
+    settings: Settings, detect: tuple[str, ...], redact: bool, receipt: Path | None, yes: bool, **request: Any
+) -> None:
+    """It never prints what it finds. Without --detect it uses the detectors in CONVLOG_MASK, or else all five.
+
+    If holds keep some of it from --redact, the rest is masked and the exit code is 4.
+    """
+    log, names = settings.open(), [name.strip() for each in detect for name in each.split(",")]
+
+    def act(dry_run: bool, **options: Any) -> convlog.Scan:
+        return log.scan(names or None, redact=not dry_run, **options)
+
+    request["dry_run"] |= not redact
+    _removing(settings, act, _show_scan, yes, receipt, **request)
 
 
 def _read_receipt(file: IO[bytes]) -> str:
@@ -179,6 +201,23 @@ def _show_redaction(to: Printer, report: convlog.Redaction) -> None:
     size = f"{counted(report.events, 'event')}, in {counted(len(report.sessions), 'session')}"
     to.line(("Would mask" if report.dry_run else "Masked", "bold"), f" the text in {size}.")
     _some(to, [f"session {name!r}: {counted(len(found), 'event')}" for name, found in report.sessions.items()])
+
+
+def _show_scan(to: Printer, report: convlog.Scan) -> None:
+    def place(found: convlog.Finding) -> str:
+        if found.session is not None:
+            return f"session {found.session!r}"
+        return "the administrative record" if found.user is None else f"user {found.user!r}"
+
+    to.line(
+        ("Scanned", "bold"), f" {counted(report.scanned, 'event')}, and found{':' if report.findings else ' nothing.'}"
+    )
+    _some(to, [f"{each.detector} in {place(each)}: {counted(len(each.versions), 'event')}" for each in report.findings])
+    if not report.dry_run:
+        to.line(("Masked", "bold"), f" {counted(report.redacted, 'event')}.")
+    if report.held:
+        to.line("Holds keep what was found in:")
+        _some(to, list(map(repr, report.held)))
 
 
 def _some(to: Printer, lines: list[str]) -> None:

@@ -8,6 +8,7 @@ import convlog
 from convlog import aio
 from convlog.integrations._shared import AnyLog
 from convlog.integrations._shared.tools import settle
+from convlog.integrations._shared.voiding import is_masked
 from convlog.integrations.agent_framework.identity import Sessions, Whose, notes
 from convlog.integrations.agent_framework.messages import REQUEST, RESPONSE, contents
 from convlog.integrations.agent_framework.state import ConvlogSessionStore
@@ -52,12 +53,26 @@ class ConvlogApprovalProvider(ContextProvider):
     async def before_run(self, *, agent: Any, session: AgentSession, context: SessionContext, state: Any) -> None:
         for response in contents(context.input_messages, RESPONSE):
             await log_decision(await self._sessions.open(session), response)
+            _restore_arguments(session.state, response)
             notes(session).get("asked", {}).pop(approval_id(response), None)
 
     async def after_run(self, *, agent: Any, session: AgentSession, context: SessionContext, state: Any) -> None:
         for request in contents(context.response.messages if context.response else (), REQUEST):
             approval = await _ask(await self._sessions.open(session), request, agent.name or None)
             notes(session).setdefault("asked", {})[approval.id] = request.to_dict()
+
+
+def _restore_arguments(state: Any, response: Content) -> None:
+    """Put a response's arguments, which the log has checked, in the framework's own copy of the request.
+
+    The framework runs that copy, and a state that was loaded from the log has it masked.
+    """
+    if isinstance(state, dict) and state.get("type") == REQUEST and state.get("id") == approval_id(response):
+        if response.function_call and is_masked(state["function_call"].get("arguments")):
+            state["function_call"]["arguments"] = response.function_call.arguments
+    elif isinstance(state, dict | list):
+        for item in state.values() if isinstance(state, dict) else state:
+            _restore_arguments(item, response)
 
 
 def approval_id(content: Content) -> str:

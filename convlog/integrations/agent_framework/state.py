@@ -33,6 +33,7 @@ class ConvlogSessionStore(SessionStore):
         """Raises `ConflictError` if another writer saved a different state first. The same state writes nothing."""
         chat, data = await self._under(self._checked(session_id), session), session.to_dict()
         data["state"][KEY] = {"asked": notes(session).get("asked", {})}  # the log itself says whose it is
+        data = (await chat.masked(convlog.commands.emit(KIND, data))).drafts[0].data  # as a saved state reads back
         seen = notes(session).setdefault("saved", {})
         while (saved := await chat.latest(KIND)) is None or saved.data != data:
             if saved and saved.data is not None and saved.version != seen.get(session_id):

@@ -53,7 +53,8 @@ async def _tool_run(chat: aio.Session, context: FunctionInvocationContext) -> To
     # A call that only waited beside another has a response too, but was never put to anyone.
     if response and (always or await find_approval(chat, approval_flow.approval_id(response))):
         approval = await approval_flow.log_decision(chat, response)
-        return ToolRun(chat, name, approval.arguments, call_id=call_id, approval=approval.id)
+        # These are the approval's own arguments, as `log_decision` has checked. The stored ones may be masked.
+        return ToolRun(chat, name, response.function_call.arguments, call_id=call_id, approval=approval.id)
     return ToolRun(chat, name, as_text(context.arguments), call_id=call_id)
 
 

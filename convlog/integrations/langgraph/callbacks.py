@@ -84,7 +84,7 @@ class Recorder(BaseCallbackHandler):
             running.block.close()
         return running
 
-    def call_of(self, thread: Thread, stored: Stored) -> int | None:
+    def call_of(self, thread: Thread, stored: Stored, given: Any) -> int | None:
         """The call that gave a new message. A node may have put the model's words in a message of its own.
 
         A message with a name may pass on an answer of the step under way, as in supervisor graphs. It may then have
@@ -93,7 +93,7 @@ class Recorder(BaseCallbackHandler):
         role, name = stored.message.get("role"), stored.message.get("name")
         if not self._answers or not (role == "assistant" or (role == "user" and name)):
             return None
-        alike = self._alike(thread.chat.id, _words(stored.fresh()))
+        alike = self._alike(thread.chat.id, _words(given))
         free = [each for each in alike if not each.saved and role == "assistant"]
         if same := next((each for each in free if each.id == stored.id), None):
             return same.call

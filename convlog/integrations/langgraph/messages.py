@@ -13,7 +13,8 @@ from langchain_core import messages as langchain
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from pydantic_core import to_jsonable_python
 
-from convlog import commands, events
+from convlog import Session, commands, events
+from convlog.domain.window import MASKED_REASONING
 from convlog.integrations._shared.tagged import Fields
 from convlog.integrations.langgraph import values
 
@@ -51,7 +52,8 @@ class Stored(values.Reference):
         packed = meta[_META]
         type_, self.id, *shape = packed["shape"]
         rest = values.unpacked(packed["value"], shape[0], serde) if shape else {}
-        fields = _fields_of(type_, self.id, _without_masked_reasoning(message) if masked else message)
+        spoiled = masked or meta.get(MASKED_REASONING)
+        fields = _fields_of(type_, self.id, _without_masked_reasoning(message) if spoiled else message)
         fields = fields | rest if rest else fields
         if type_ == "object":
             self._kind, self._fields = type(fields["object"]), dict(_state_of(fields["object"]))
@@ -80,10 +82,10 @@ class Stored(values.Reference):
         return stored
 
     @classmethod
-    def of_message(cls, message: Any, serde: SerializerProtocol) -> "Stored":
+    def of_message(cls, message: Any, serde: SerializerProtocol, session: Session) -> "Stored":
         """Equal to what another process will read, so that a cached thread behaves like any other."""
         chat, meta = _encoded(message, serde)
-        [draft] = commands.append([chat], meta=meta).drafts
+        [draft] = session.masked(commands.append([chat], meta=meta)).drafts
         return cls(draft.message, draft.meta or {}, serde)
 
     @property

@@ -208,7 +208,7 @@ class ConvlogSaver(BaseCheckpointSaver[Any]):
 
     def _hide(self, id: str, is_hidden: Callable[[Thread, Step], bool]) -> None:
         def hide(thread: Thread) -> None:
-            writing.commit(thread, lambda _: None, lambda draft: draft.drop(partial(is_hidden, thread)))
+            writing.commit(thread, lambda *_: None, lambda draft: draft.drop(partial(is_hidden, thread)))
 
         self._read({"configurable": {"thread_id": id}}, hide)
 

@@ -22,7 +22,7 @@ _JSON = (str, int, float, dict, list, type(None))
 _SCALARS = (str, int, float, bool, type(None))
 _ROUTING = ("branch:", "join:", "__error_source_node__")  # the channels whose values are the names of nodes
 
-CallOf = Callable[[Stored], int | None]
+CallOf = Callable[[Stored, Any], int | None]  # takes a new message as it is stored, and as the graph gave it
 
 
 def commit(
@@ -139,7 +139,7 @@ class Draft:
         if self._new:
             fields["new"] = len(self._new)
         data = event_data(fields, self._said)
-        emit = commands.emit(KIND, data, key=self._key, protocol=["step"], expect=index.last)
+        emit = thread.chat.masked(commands.emit(KIND, data, key=self._key, protocol=["step"], expect=index.last))
         version = thread.chat.write(*self._commands, emit)
         for stored, its_version in zip(self._new, range(version - len(self._new), version), strict=True):
             stored.version, stored.place = its_version, its_version if stored.place < 0 else stored.place
@@ -232,11 +232,11 @@ class Draft:
             elif (known := by_key.get(key_of_message(message))) and known[0].equals(message):
                 found.append(known[0])
             else:
-                new = Stored.of_message(message, self._thread.serde)
-                alike = [each for each in (*self._new[::-1], *(known or ())) if each.key == new.key]
+                new = Stored.of_message(message, self._thread.serde, self._thread.chat)
+                alike = [each for each in (*self._new[::-1], *by_key.get(new.key, ())) if each.key == new.key]
                 same = next((each for each in alike if each.form == new.form), None) or self._masked(new, alike)
                 if same is None:
-                    new.call = self._call_of(new)
+                    new.call = self._call_of(new, message)
                 found.append(same or new)
         return found
 

@@ -83,7 +83,7 @@ def moving(stored: Stored, target: str | None, new: Sequence[ConversationEntry])
     now, wanted = (ending_at(chat, id) if isinstance(id, EntryId) else None for id in (head, found))
     now, wanted = now or Line(chat.id, 0, []), wanted or Line(chat.id, 0, [])
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(now.ids, wanted.ids, strict=False))))
-    _refuse_to_unmask(chat.id, now.entries[shared:], new)
+    _refuse_to_unmask(chat, now.entries[shared:], new)
     back = [
         answers.append(entry.message, call=entry.call, actor=entry.actor, meta=(entry.meta or {}) | as_meta(id))
         for entry, id in zip(wanted.entries[shared:], wanted.ids[shared:], strict=True)
@@ -95,20 +95,28 @@ def _appending(stored: Stored, new: Sequence[ConversationEntry]) -> list[Command
     """Each answer is linked to its call, which is among those recorded since the last save."""
     said, since = [messages.stored(entry.message) for entry in new], stored.saved
     calls = answers.answered_calls(stored.chat, stored.chat.events(since)) if new and stored.version > since else []
-    linked = answers.calls_behind(said, calls, [message.get("provider_response_id") for message in said])
+    compared = [_as_stored(stored.chat, entry) for entry in new] if calls else said
+    linked = answers.calls_behind(compared, calls, [message.get("provider_response_id") for message in said])
     return [
         answers.append(message, call=call, meta=as_meta(entry.id))
         for entry, message, call in zip(new, said, linked, strict=True)
     ]
 
 
-def _refuse_to_unmask(session: str, leaving: Sequence[convlog.Entry], new: Sequence[ConversationEntry]) -> None:
+def _refuse_to_unmask(
+    chat: convlog.Session, leaving: Sequence[convlog.Entry], new: Sequence[ConversationEntry]
+) -> None:
     """A copy that was loaded before a redaction looks like a rewrite, and saving it would store the text again."""
     masked = {_origin(entry.message): count for entry in leaving if (count := messages.masks(entry.message))}
-    for message in (messages.stored(entry.message) for entry in new if masked):
+    for message in (_as_stored(chat, entry) for entry in new if masked):
         if messages.masks(message) < masked.get(_origin(message), 0) and _origin(message)[1]:
             advice = "was redacted since it was loaded. Load it again before saving."
-            raise ConversationConflict(session, message=f"Conversation {session!r} {advice}")
+            raise ConversationConflict(chat.id, message=f"Conversation {chat.id!r} {advice}")
+
+
+def _as_stored(chat: convlog.Session, entry: ConversationEntry) -> messages.Json:
+    """An entry's message with the masks of the log's detectors."""
+    return chat.masked(commands.append([messages.stored(entry.message)])).drafts[0].message
 
 
 def _origin(message: messages.Json) -> tuple[str, str]:

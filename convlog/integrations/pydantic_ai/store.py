@@ -133,7 +133,7 @@ class ConvlogStore(ConversationStore):
         changes = histories.moving(now, new[0].parent_id if new else record.head_id, new)
         if now.record is None:
             changes += records.describe(_details(record))
-        save = records.save(record, list(filter(None, branches)))
+        save = chat.masked(records.save(record, list(filter(None, branches))))
         version = chat.write(*changes, save, unchanged_since=now.version)
         if now.record and new:
             self._cache.keep(records.extended(now, save, version))
