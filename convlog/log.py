@@ -33,8 +33,13 @@ from convlog.repository.database import Database
 from convlog.repository.folding import USER_FACTS, FoldRunner
 from convlog.repository.handles import AllTenants, SessionRef, TenantRef
 from convlog.repository.pricing import GivenPrices
+<<<<<<< Updated upstream
 from convlog.repository.screening import ScreenedDatabase
 from convlog.sealing.keys import parse_key
+=======
+from convlog.sealing.keys import GivenKeys as GivenKeys
+from convlog.sealing.keys import parse_keys
+>>>>>>> Stashed changes
 from convlog.search.methods import Searching
 from convlog.session import Session, session_id
 
@@ -43,8 +48,12 @@ def open(
     url: str | None = None,
     *,
     tenant: str = "default",
+<<<<<<< Updated upstream
     key: str | bytes | None = None,
     mask: Iterable[Detector] | None = None,
+=======
+    key: GivenKeys | None = None,
+>>>>>>> Stashed changes
     projections: Iterable[Given] = (),
     upcasts: Steps | None = None,
     create: bool = True,
@@ -57,11 +66,11 @@ def open(
     defaults to `CONVLOG_MASK`.
 
     An empty database is set up on the way, unless `create` is False. `prices` are your own for some models: a dict, or
-    the path of a file, by default `CONVLOG_PRICES`.
+    the path of a file, by default `CONVLOG_PRICES`. `key` can be a list, of the store's key and its next one.
     """
     tenant, installed = values.name(tenant, "tenant"), Plugins(projections, upcasts)
     key = os.environ.get("CONVLOG_KEY") if key is None else key
-    parsed = None if key is None else parse_key(key)  # an empty key is an error: it must not pass for having none
+    parsed = parse_keys(key)  # an empty key is an error: it must not pass for having none
     own_prices = pricing.load(prices)
     finder = Finder(finding.from_environment() if mask is None else mask)
     store = stores.connect(_url(url), create=create, pool_size=values.whole(pool_size, "pool_size", 1))

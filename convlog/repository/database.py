@@ -28,10 +28,10 @@ class _Secrets:
 
 
 class Database:
-    def __init__(self, store: Store, given: list[bytes | None] | bytes | None, create: bool) -> None:
+    def __init__(self, store: Store, given: Sequence[bytes | None], create: bool) -> None:
         """`given` are the keys that the store may have, now or later. A new store takes the first real one."""
         self.store, self.cache, self.closed = store, Cache(), False
-        self.given, self._micros = given if isinstance(given, list) else [given], 0
+        self.given, self._micros = list(given), 0
         self._secrets: _Secrets | None = None
         self._ids: dict[str, int] = {}
         # Without a key, the secret is made by the first write. So a store that was only migrated can still take one.
