@@ -345,12 +345,8 @@ def open(
     url: str | None = None,
     *,
     tenant: str = "default",
-<<<<<<< Updated upstream
-    key: str | bytes | None = None,
-    mask: Iterable[str | Callable[[str], Iterable[Any]]] | None = None,
-=======
     key: sync.GivenKeys | None = None,
->>>>>>> Stashed changes
+    mask: Iterable[str | Callable[[str], Iterable[Any]]] | None = None,
     projections: Iterable[Given] = (),
     upcasts: Steps | None = None,
     create: bool = True,

@@ -33,13 +33,9 @@ from convlog.repository.database import Database
 from convlog.repository.folding import USER_FACTS, FoldRunner
 from convlog.repository.handles import AllTenants, SessionRef, TenantRef
 from convlog.repository.pricing import GivenPrices
-<<<<<<< Updated upstream
 from convlog.repository.screening import ScreenedDatabase
-from convlog.sealing.keys import parse_key
-=======
 from convlog.sealing.keys import GivenKeys as GivenKeys
 from convlog.sealing.keys import parse_keys
->>>>>>> Stashed changes
 from convlog.search.methods import Searching
 from convlog.session import Session, session_id
 
@@ -48,12 +44,8 @@ def open(
     url: str | None = None,
     *,
     tenant: str = "default",
-<<<<<<< Updated upstream
-    key: str | bytes | None = None,
-    mask: Iterable[Detector] | None = None,
-=======
     key: GivenKeys | None = None,
->>>>>>> Stashed changes
+    mask: Iterable[Detector] | None = None,
     projections: Iterable[Given] = (),
     upcasts: Steps | None = None,
     create: bool = True,
@@ -66,7 +58,9 @@ def open(
     defaults to `CONVLOG_MASK`.
 
     An empty database is set up on the way, unless `create` is False. `prices` are your own for some models: a dict, or
-    the path of a file, by default `CONVLOG_PRICES`. `key` can be a list, of the store's key and its next one.
+    the path of a file, by default `CONVLOG_PRICES`.
+
+    `key` can be a list of the store's key and its next one, so that a key change needs no restart.
     """
     tenant, installed = values.name(tenant, "tenant"), Plugins(projections, upcasts)
     key = os.environ.get("CONVLOG_KEY") if key is None else key
