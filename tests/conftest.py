@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_environment(monkeypatch):
-    for name in ("URL", "TENANT", "KEY", "MASK", "EMBEDDING_URL", "EMBEDDING_MODEL", "EMBEDDING_DIMENSIONS"):
+    for name in ("URL", "TENANT", "KEY", "PRICES", "MASK", "EMBEDDING_URL", "EMBEDDING_MODEL", "EMBEDDING_DIMENSIONS"):
         monkeypatch.delenv(f"CONVLOG_{name}", raising=False)
 
 

@@ -18,6 +18,7 @@ BENCHMARKS = [
     "bulk",
     "importing",
     "tables",
+    "parquet",
     "privacy",
     "search",
     "recall",

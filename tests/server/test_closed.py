@@ -44,7 +44,7 @@ QUERIES |= {"/v1/latest": {"session": "order-7", "kind": "shop.feedback"}}
 QUERIES |= {"/v1/search": {"q": "Where"}, "/v1/sessions": {}, "/v1/verify": {}, "/v1/erase": {}}
 QUERIES |= {"/v1/experiments": {}, "/v1/experiment": {"name": "x"}}
 QUERIES |= {"/v1/tokens": {}, "/v1/grant": {}, "/v1/revoke": {}}
-QUERIES |= {"/v1/usage": {}, "/v1/table": {"name": "audit", "format": "csv"}}
+QUERIES |= {"/v1/usage": {}, "/v1/table": {"name": "audit", "format": "csv", "session": "order-7"}}
 QUERIES |= {"/v1/conversations": {}, "/v1/users": {}, "/v1/alternatives": {"session": "order-7", "version": 1}}
 
 

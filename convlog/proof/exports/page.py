@@ -22,7 +22,20 @@ START = b"<!doctype html>\n"
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 _HIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # controls and overrides
-_NOT_SHOWN = ("actor", "kind", "texts", "parts", "digests", "previous", "earlier", "next", "revision", "replaces")
+_NOT_SHOWN = (
+    "origin",
+    "started_micros",
+    "actor",
+    "kind",
+    "texts",
+    "parts",
+    "digests",
+    "previous",
+    "earlier",
+    "next",
+    "revision",
+    "replaces",
+)
 _TITLES = {
     events.Started: "Started",
     events.Forked: "Forked from another session",
@@ -36,6 +49,7 @@ _TITLES = {
     events.Switched: "Made the current branch",
     events.Labelled: "Labelled",
     events.Assigned: "Given a user",
+    events.FeedbackGiven: "Feedback",
     events.Claimed: "Claimed",
     events.ModelCalled: "Request to the model",
     events.ModelAnswered: "Response from the model",
