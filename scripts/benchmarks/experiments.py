@@ -15,7 +15,6 @@ import openai
 
 import convlog
 from benchmarks.harness import Figure, Place, conversation, text
-from lib.model import Model
 
 AT_A_TIME, MODEL_SECONDS = 32, 0.2
 
@@ -67,21 +66,9 @@ def _record(chat: convlog.Session, request: dict[str, Any], reply: str) -> None:
 
 @contextmanager
 def _slow_model() -> Iterator[str]:
-    """It has a process of its own, so that it does not wait for the interpreter's lock."""
-    command = [sys.executable, "-m", "benchmarks.experiments"]
+    command = [sys.executable, "-m", "lib.slow_model", str(MODEL_SECONDS)]
     with subprocess.Popen(
         command, cwd=Path(__file__).parents[1], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as server:
         assert server.stdout
         yield server.stdout.readline().strip()
-
-
-def _slowly(_request: object) -> str:
-    time.sleep(MODEL_SECONDS)
-    return text(650, random.Random())
-
-
-if __name__ == "__main__":
-    with Model(_slowly) as model:
-        print(model.url, flush=True)
-        sys.stdin.read()

@@ -113,11 +113,12 @@ def test_retried_attempts_are_left_out_and_an_async_client_plays_the_rest(chat, 
 
 
 def test_the_command_writes_the_same_file_each_time_and_notes_the_export(cli, log, chat, model, caplog, tmp_path):
-    ask(chat.record(model.client()), "I am Kari from Oslo")
+    ask(chat.record(model.client()), "I am Kari from Oslo", user="Kari", metadata={"town": "Oslo"})
     (tmp_path / "masks").write_bytes("\ufeffOslo\r\n\r\nBergen\r\n".encode())
     done = cli("fixture", "chat", "--mask", "Kari", "--mask-file", tmp_path / "masks", "-o", tmp_path / "f", "--json")
     assert done.json["calls"] == 1 and "text 3 to mask is in nothing" in caplog.text
     assert (tmp_path / "f").read_text() == log.fixture("chat", mask=["Kari", "Oslo"])
+    assert not any(text in (tmp_path / "f").read_text() for text in ("Kari", "Oslo"))
     assert "Kari" in chat.call().request.decode() and {action.action for action in log.actions()} == {"export"}
     assert [cli("fixture", *words).code for words in (["nobody"], ["chat", "--after", 9], ["chat", "--mask", ""])] == [
         3,

@@ -1,5 +1,7 @@
 """A rerun goes with the customer whose words it holds, but is not their activity."""
 
+import io
+import zipfile
 from datetime import UTC, datetime
 
 import pytest
@@ -30,10 +32,12 @@ def test_a_rerun_is_spend_under_no_user(log, asked, model):
     assert spent == {"large": None} and asked.view("usage")[0]["user"] == "alice"
 
 
-def test_a_rerun_is_redacted_held_and_erased_with_its_user(log, asked, model):
+def test_a_rerun_is_redacted_exported_held_and_erased_with_its_user(log, asked, model):
     rerun(asked, model)
     log.redact("Oslo", user="alice")
     assert log.session("trial").messages()[-1]["content"] == "You said: [redacted]"
+    log.export(file := io.BytesIO(), user="alice")
+    assert any(b'"large"' in zipfile.ZipFile(file).read(name) for name in zipfile.ZipFile(file).namelist())
     log.hold(user="alice")
     with pytest.raises(convlog.HeldError):
         log.erase(session="trial")

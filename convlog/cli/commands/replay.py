@@ -16,7 +16,8 @@ from convlog.cli.output import counted, err, out, print_json
 from convlog.cli.sdks import client_for
 
 _FIELDS = (
-    "session version answered time api model purpose retry actor status latency usage error interrupted streamed exact"
+    "session version answered time api model purpose retry actor "
+    "status latency usage cost error interrupted streamed exact"
 ).split()
 _AT = "The call behind this version, or the last one up to this date and time."
 
@@ -60,7 +61,7 @@ def rerun(
     fork: str | None,
     actor: str | None,
 ) -> None:
-    """The new call is kept in a sandbox fork, and no tool is run.
+    """The new call is kept in a trial fork, and no tool is run.
 
     It goes through the SDK of the call's API, which reads OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY or AWS's
     usual settings.
@@ -157,6 +158,7 @@ def _told(call: convlog.Call) -> None:
 def _said(call: convlog.Call, title: str) -> None:
     notes = [] if call.latency is None else [f"{call.latency:.2f} s"]
     notes += ["tokens unknown" if (total := call.usage.total) is None else counted(total, "token")]
+    notes += [] if call.cost is None else [f"${call.cost:f}"]
     notes += ["interrupted"] if call.interrupted else []
     out.line((f"--- {title}", "bold"), "  ", (", ".join(notes), "dim"))
     for message in call.replies:
