@@ -127,15 +127,15 @@ class ChatLoop:
         return _report(turn)
 
     def _undo(self, _argument: str) -> None:
-        """Retract the last turn, and name the facts that came from it. They stay, since they may predate the turn."""
+        """Retract the last turn, and name the facts that went with it."""
+        before = self._session.memory()
         undone = self._retract(question=True)
         if not undone:
             return _note("There is nothing to undo.")
         _note(f"Took back {counted(len(undone), 'message')}.")
-        versions = {version for entry in undone for version in (entry.version, entry.replaced) if version}
-        for fact in self._session.facts().values():
-            if fact.session == self._session.id and fact.about in versions:
-                _note(f"Your {fact.name} is still remembered; /forget {fact.name} removes it.")
+        after = self._session.memory()
+        for name in (name for name, value in before.items() if after.get(name) != value):
+            _note(f"Your {name} is {'as it was before' if name in after else 'no longer remembered'}.")
         return None
 
     def _retry(self, _argument: str) -> None:

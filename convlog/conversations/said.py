@@ -26,7 +26,7 @@ from convlog.stores.records import Span, StreamRow, as_json
 
 _DAY = 86_400 * 10**6
 _FIRST_PAGE, _LARGEST_PAGE = 50, 800
-_WRONG = "the index of when it was said is wrong; empty the tables `said` and `said_ends`, and it is made again"
+_WRONG = "the index of when things were said is wrong; empty the tables `said` and `said_ends`, and it is made again"
 
 
 def newest(
@@ -47,7 +47,10 @@ def newest(
 
 def problems(tenant: Tenant, page: list[StreamRow], streams: Mapping[int, Stream]) -> Iterator[TamperedError]:
     """The streams of a page whose rows in the index are not what their events give."""
-    if not page or not queries.said_end(tenant):
+    if not page:
+        return
+    if queries.said_end(tenant) > tenant.store.ends([tenant.id])[tenant.id].position:
+        yield TamperedError(_WRONG)
         return
     stored, covered = queries.said_rows(tenant, page[0].id, page[-1].id)
     sessions = {row.id: streams[row.id] for row in page if row.is_session and row.id in covered}

@@ -27,7 +27,9 @@ SELECT s.stream, NULL, NULL, (
     WHERE tenant = :tenant AND stream = s.stream
       AND position + 0 <= (SELECT position FROM convlog.said_ends WHERE tenant = :tenant)
     ORDER BY version DESC LIMIT 1
-) FROM convlog.streams s WHERE s.tenant = :tenant AND s.stream BETWEEN :first AND :last;
+) FROM convlog.streams s
+WHERE s.tenant = :tenant AND s.stream BETWEEN :first AND :last
+  AND EXISTS (SELECT 1 FROM convlog.said_ends WHERE tenant = :tenant);
 
 -- name: drop_said
 DELETE FROM convlog.said WHERE tenant = :tenant AND stream convlog.among(:ids);

@@ -39,7 +39,8 @@ def test_undo_fork_and_retry_act_on_the_log(cli, log, model):
 def test_memory_is_shown_with_its_source_and_can_be_forgotten(cli, log, model):
     model.say("Hello", found("I'm Alice", name="Alice"))
     code, out, err = cli("chat a", "I'm Alice", "/memory", "/undo")
-    assert (code, 'name = "Alice"' in out, "/forget name" in err) == (0, True, True)
+    assert (code, 'name = "Alice"' in out, "name is no longer remembered" in err) == (0, True, True)
+    log.remember("alice", {"name": "Alice"})
     assert (cli("chat --new", "/forget name")[0], log.memory("alice")) == (0, {})
 
 

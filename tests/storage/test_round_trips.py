@@ -75,8 +75,10 @@ def test_a_fork_with_its_window_takes_three(hosts, where):
 def test_a_write_of_several_commands_takes_one(hosts):
     watched, _, trips = hosts
     version = (chat := watched.session("chat", user="alice")).append(numbered(10))
-    changes = [commands.rewind(8), commands.remove(2), commands.append(user()), commands.emit("app.step", key="k")]
+    changes = [commands.retract(8), commands.remove(2), commands.append(user()), commands.emit("app.step", key="k")]
     assert trips(lambda: chat.write(*changes, unchanged_since=version)) == 1
+    chat.undo()
+    assert trips(chat.undo) == 2  # it also asks whether the user has facts to withdraw
 
 
 @pytest.mark.parametrize("earlier", [3, 40])

@@ -10,10 +10,11 @@ from lib.intruder import REFUSALS, intrude, nearby
 from support.samples import say, use_everything
 
 # Positions are assigned after sealing, `one` can hold one value only, and a new epoch only voids caches.
-# Only the highest migration counts.
+# Only the highest migration counts. How far `said` is filled in matters only if that hides a message.
 UNCHECKED = {
     ("migrations", "number"),
     ("events", "position"),
+    ("said_ends", "position"),
     ("store", "one"),
     ("tenants", "epoch"),
     ("streams", "epoch"),
@@ -54,6 +55,7 @@ def test_a_change_to_any_column_is_noticed(log, url, key, monkeypatch):
     chance, missed = random.Random(f"{url[:6]} {bool(key)}"), []
     monkeypatch.setattr("convlog.sealing.keys.new_id", lambda: chance.randrange(1, 2**63))
     use_everything(log)
+    list(log.sessions(by="said"))
     log.for_tenant("other").session("chat").append([say("hello")] * 16, idempotency_key="first")
     with intrude(url) as intruder:
         contents = intruder.contents()

@@ -56,3 +56,6 @@ def test_verify_reports_an_index_that_hides_or_moves_a_session(sqlite_url):
             database.executescript(edit)
             assert [problem.session for problem in log.verify().problems] == ["chat"]
             database.executescript("DELETE FROM said; DELETE FROM said_ends")
+        said(log)
+        database.executescript("UPDATE said_ends SET position = position + 1")
+        assert not log.verify().ok
