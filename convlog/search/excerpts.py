@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import islice, takewhile
 
 import msgspec
 
@@ -13,7 +13,7 @@ from convlog.search.words import Phrase, Query
 _WIDTH = 300  # characters, unless one match is longer
 _REACH = 200  # an excerpt is placed around matches that lie this close together
 _SNAP = 20  # how far an edge moves inwards, to fall between words
-_PHRASE = ""  # stands for the phrase among the terms, none of which is empty
+_WEIGHED = 1000  # matches, of which a long text may have millions
 
 _Match = tuple[Span, str]
 
@@ -37,28 +37,28 @@ def excerpt(text: str, query: Query | None, phrase: Phrase | None, passage: Span
     """It shows the phrase if the text has it, and else the place with the most terms, within `passage` if given."""
     aligned = Aligned(text)
 
-    def matches() -> Iterator[_Match]:
-        phrases = ((span, _PHRASE) for span in phrase.spans(aligned.text)) if phrase else ()
-        found = heapq.merge(phrases, query.spans(aligned.text) if query else ())
-        return ((aligned.original(span), term) for span, term in found)
+    def terms() -> Iterator[_Match]:
+        return ((aligned.original(span), term) for span, term in query.spans(aligned.text)) if query else iter(())
+
+    def phrases() -> Iterator[Span]:
+        return map(aligned.original, phrase.spans(aligned.text)) if phrase else iter(())
 
     start, end = 0, len(text)
     if end > _WIDTH:
         first, last = passage or (start, end)
-        eligible = (each for each in matches() if each[1] == _PHRASE or first <= each[0][0] < last)
-        start, end = _around(text, _densest(eligible) or (first, min(first + _WIDTH, last)))
-    spans = takewhile(lambda span: span[0] < end, (span for span, _ in matches() if span[1] > start))
-    shown = _merged((max(first, start) - start, min(last, end) - start) for first, last in spans)
+        eligible = (match for match in takewhile(lambda match: match[0][0] < last, terms()) if match[0][0] >= first)
+        kept = next(phrases(), None) or _densest(islice(eligible, _WEIGHED)) or (first, min(first + _WIDTH, last))
+        start, end = _around(text, kept)
+    spans = takewhile(lambda span: span[0] < end, heapq.merge(phrases(), (span for span, _ in terms())))
+    shown = _merged((max(first, start) - start, min(last, end) - start) for first, last in spans if last > start)
     return Excerpt(text[start:end], shown, start > 0, end < len(text))
 
 
 def _densest(matches: Iterable[_Match]) -> Span | None:
-    """The phrase, or else the earliest stretch that has the most distinct terms."""
+    """The earliest stretch that has the most distinct terms."""
     best, most = None, 0
     near, terms = deque[_Match](), Counter[str]()
     for (start, end), term in matches:
-        if term == _PHRASE:
-            return start, end
         while near and end - near[0][0][0] > _REACH:
             _, left = near.popleft()
             terms[left] -= 1

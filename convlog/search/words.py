@@ -27,9 +27,11 @@ _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[\w{_INDIC}]{{1,{_MAX_WORD}}}")
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_INDIC}])"  # of a script in which spaces mark words
 _TOKEN = re.compile(rf"{_POSSESSIVE}|(?P<word>{_LETTER}{{1,{_MAX_WORD}}})|(?P<run>[{_UNSPACED}]+)")
-_IN_WORD = re.compile(f"(?<={_LETTER}){_LETTER}")
+_PART = re.compile(r".{1,2000}\S*", re.DOTALL)  # whole words, which a glance may show to hold no match
+_IN_WORD = re.compile(f"(?<={_LETTER}){_LETTER}+")  # the rest of a word, from inside it
 _PUNCTUATION_TO_SPACES = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
-_STRETCH = re.compile(rb".{1,65536}[^ ]*", re.DOTALL)  # whole words, few enough to list
+_STRETCH_BYTES = 2**16
+_STRETCH = re.compile(rb".{1,%d}[^ ]*" % _STRETCH_BYTES, re.DOTALL)  # whole words, few enough to list
 _IGNORED = re.compile(f"{IGNORED}|{_POSSESSIVE}")
 _STRAY_BACKSLASH = re.compile(r'\\(?!u[0-9a-fA-F]{4}|[nrtbf"/])')
 _COMMON = (
@@ -112,7 +114,10 @@ class Query:
         """Where a folded text has the terms, in order. A long query's common words are left out."""
         terms = set(self.chosen(self.some or self.all))
         roots, stems = tuple(map(_root, terms)), dict[str, str]()
-        for token in _TOKEN.finditer(text):
+        parts = (
+            part.span() for part in _PART.finditer(text) if any(text.find(root, *part.span()) >= 0 for root in roots)
+        )
+        for token in chain.from_iterable(_TOKEN.finditer(text, *part) for part in parts):
             if word := token["word"]:
                 if word.startswith(roots):
                     if word not in stems:
@@ -143,6 +148,7 @@ class Phrase:
         while found := self._pattern.search(text, start):
             if any(_IN_WORD.match(text, edge) for edge in found.span()):
                 start = found.start() + 1
+                start = rest.end() if (rest := _IN_WORD.match(text, start)) else start
             else:
                 yield found.span()
                 start = found.end()
@@ -190,9 +196,11 @@ def _root(term: str) -> str:
 
 def _words(text: str) -> Collection[str]:
     """Splitting at ASCII punctuation is several times as quick as the pattern, and is mostly all that is needed."""
-    pieces: dict[str, None] = {}
-    for stretch in _STRETCH.finditer(text.encode().translate(_PUNCTUATION_TO_SPACES)):
-        pieces |= dict.fromkeys(stretch[0].decode().split())
+    spaced = text.encode().translate(_PUNCTUATION_TO_SPACES)
+    if len(spaced) <= _STRETCH_BYTES:
+        pieces = dict.fromkeys(spaced.decode().split())
+    else:
+        pieces = dict.fromkeys(chain.from_iterable(each[0].decode().split() for each in _STRETCH.finditer(spaced)))
     if text.isascii() and max(map(len, pieces), default=0) <= _MAX_WORD:
         return pieces
     return dict.fromkeys(_WORD.findall(" ".join(pieces)))

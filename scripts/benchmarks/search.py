@@ -10,12 +10,19 @@ from functools import partial
 import convlog
 from benchmarks.harness import Figure, Place, interleave, ratio
 from convlog_projections.meaning import Meaning
+from convlog_projections.search import Search
 from lib.cluster import Cluster, vector_bin_folder
 
 _SESSIONS_A_USER, _MESSAGES_EACH, _WORDS_EACH = 20, 50, 20
 _MESSAGES_A_USER, _DIMENSIONS = _SESSIONS_A_USER * _MESSAGES_EACH, 384
 _WORDS = [f"w{rank}" for rank in range(1, 50_001)]
 _ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, 50_001)))
+
+
+class Plain(Search):
+    """The same table with its words readable, which shows what hashing them costs."""
+
+    name, concealed = "plain", False
 
 
 def fill(log: convlog.Log, users: int) -> None:
@@ -61,12 +68,27 @@ def _by_meaning(place: Place, users: int) -> Iterator[Figure]:
         search = partial(log.search, "anything", using="meaning", limit=10)
         cases = {"One user's": lambda n: partial(search, user=f"user {n % users}"), "A tenant's": lambda _: search}
         for whose, median in interleave(5, cases).items():
-            yield Figure(f"{whose} search by meaning, at {messages:,} messages", median * 1e3, "ms")
+            yield Figure(f"{whose} search by meaning, at {messages:,} messages", median * 1e3, "ms", at_most=150)
+
+
+def _hashed_against_plain(log: convlog.Log, size: str) -> Iterator[Figure]:
+    hashed, plain = (seconds(partial(log.catch_up, table)) for table in ("search", "plain"))
+    yield ratio(f"Indexing {size} messages by hashes, against plain words", hashed, plain, None)
+    for whose, user in {"One user's": "user 0", "A tenant's": None}.items():
+        search = partial(log.search, "w20", user=user, limit=10)
+        medians = interleave(
+            9, {table: lambda _, s=search, t=table: partial(s, using=t) for table in ("search", "plain")}
+        )
+        yield ratio(f"{whose} search by hashes, against plain words", medians["search"], medians["plain"], 1.25)
+    refusing = seconds(lambda: log.search("w20", role="tool"))
+    yield Figure(
+        f"A tenant's search whose filter refuses every match of a common word, at {size}", refusing * 1e3, "ms"
+    )
 
 
 def _by_words(place: Place, users: int) -> Iterator[Figure]:
     few, many = (f"{count * _MESSAGES_A_USER:,}" for count in (users, 10 * users))
-    with convlog.open(place.new_url()) as small, convlog.open(place.new_url()) as large:
+    with convlog.open(place.new_url(), projections=[Plain]) as small, convlog.open(place.new_url()) as large:
         fill(small, users)
         fill(large, 10 * users)
 
@@ -80,7 +102,7 @@ def _by_words(place: Place, users: int) -> Iterator[Figure]:
 
         yield ratio(f"One user's search with no index, at {many} messages against {few}", *compared(), None)
         yield Figure(f"A tenant's search with no index, at {few}", seconds(lambda: small.search("w5000")), "s")
-        small.catch_up("search")
+        yield from _hashed_against_plain(small, few)
         rate = 10 * users * _MESSAGES_A_USER / seconds(lambda: large.catch_up("search"))
         yield Figure(f"Indexing {many} messages", rate, "/s")
         yield ratio(f"One user's indexed search, at {many} messages against {few}", *compared(), 2)

@@ -138,3 +138,17 @@ def test_after_a_key_change_later_terms_have_a_new_secret_and_all_rank_as_before
     assert [len(hits) for hits in indexed] == [6] * 4 and log.rebuild("search", check=True).ok
     log.drop_table("search")
     assert results() == indexed
+
+
+@on_sqlite
+def test_a_process_that_opened_before_a_key_change_indexes_and_finds_later_terms(open_log):
+    keys = [convlog.generate_key() for _ in range(2)]
+    changer = open_log(key=keys[0])
+    changer.session("a").append(say("walnut before"))
+    follower, searcher = open_log(key=keys), open_log(key=keys)
+    follower.catch_up("search"), searcher.search("walnut")
+    changer.change_key(keys[1])
+    changer.session("b").append(say("walnut after"))
+    follower.catch_up("search")
+    assert texts(searcher.search("walnut")) == ["walnut after", "walnut before"]
+    assert changer.rebuild("search", check=True).ok
