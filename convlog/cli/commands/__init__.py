@@ -27,7 +27,7 @@ TOPICS = {
         "tree": ("forks", "Show a session's whole family of forks."),
         "diff": ("forks", "Show where two transcripts part ways."),
         "replay": ("replay", "Show what the model was told, and what it said."),
-        "rerun": ("replay", "Send a recorded request to another model, and show both answers."),
+        "rerun": ("replay", "Send a recorded call to another model, and show both answers."),
         "fixture": ("replay", "Write a session's recorded calls to a file for tests."),
         "experiment": ("experimenting", "Send many recorded calls again with a change, and check them."),
         "experiments": ("experimenting", "List the experiments, or show one's report."),
