@@ -30,7 +30,8 @@ _HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),  # or an erased conversation would stay in browsers and proxies
 ]
-_STATIC = {"icon.svg": "image/svg+xml", "inspector.css": "text/css", "inspector.js": "text/javascript"}
+_MEDIA_TYPES = {".svg": "image/svg+xml", ".css": "text/css", ".js": "text/javascript"}
+_STATIC = {file.name: file for file in Path(__file__).with_name("static").iterdir() if file.suffix in _MEDIA_TYPES}
 
 
 def create_app(
@@ -69,7 +70,7 @@ def _static(name: FromPath[str]) -> Response[bytes]:
     """Serve a listed file. No other name reaches the file system, since this route needs no token."""
     if name not in _STATIC:
         raise NotFoundException
-    return Response((Path(__file__).with_name("static") / name).read_bytes(), media_type=_STATIC[name])
+    return Response(_STATIC[name].read_bytes(), media_type=_MEDIA_TYPES[_STATIC[name].suffix])
 
 
 def _failed(request: AnyRequest, error: Exception) -> Response[Any]:
