@@ -159,6 +159,8 @@ def _describe(event: convlog.Event) -> Row:
             return {"detail": f"messages {', '.join(map(str, places))}", "about": places[-1]}
         case events.Reduced():
             return {"detail": event.summary, "about": event.through}
+        case events.FactWithdrawn():  # it stores no value, and reads as `forgotten`
+            return {"detail": f"{'restored' if event.restores else 'withdrew'} {event.name}"}
         case events.ProfileUpdated():
             detail = f"forgot {event.name}" if event.forgotten else f"{event.name} = {_json(event.value)}"
             return {"detail": detail, "about": event.about}

@@ -17,11 +17,9 @@ from convlog import formats
 def run(place: Place) -> Iterator[Figure]:
     url = place.new_url()
     large.fill(url, range(place.scaled(10_000, 2)))
-    results = []
-    for format in ("csv", "parquet"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results.append(process.submit(_export, url, place.folder / f"audit.{format}").result())
-    (rows, csv, _), (_, parquet, megabytes) = results
+    rows, csv, _ = _export(url, place.folder / "audit.csv")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:  # so that its peak memory is its own
+        _, parquet, megabytes = process.submit(_export, url, place.folder / "audit.parquet").result()
     detail = f"{parquet:.1f} against {csv:.1f} s"
     yield Figure(f"{rows:,} rows to Parquet, against CSV", parquet / csv, at_most=1, detail=detail)
     yield Figure("Its peak memory", megabytes, "MB", at_most=300)
