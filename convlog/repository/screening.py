@@ -17,6 +17,7 @@ from convlog.repository.database import Database
 from convlog.repository.history import History
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import Stream
+from convlog.stores.contract import Store
 
 E = TypeVar("E", bound=Event)
 
@@ -35,6 +36,12 @@ class ScreenedDatabase(Database):
     """A store that was opened with detectors."""
 
     screen: Screen
+
+    def beside(self, store: Store, key: bytes | None) -> Database:
+        """It has the same detectors, since a key change writes its record through one."""
+        other = ScreenedDatabase(store, [key or self.key], create=False)
+        other.screen = self.screen
+        return other
 
 
 def of(database: Database) -> Screen | None:
@@ -74,9 +81,10 @@ def arguments_hash(stream: Stream, arguments: str) -> int:
 
 
 def _hash(stream: Stream, text: str) -> int:
-    """Its key is that of the fork family, which shares approvals. Erasure destroys the key."""
+    """Its key is the first of the fork family, which shares approvals. A key change keeps it; erasure does not."""
     *_, root = stream.lineage()
-    return root.reserved_name("original", text) or 1
+    first = root.eras[0].key if root.eras else root.key
+    return int.from_bytes(first.hash("original", text.encode())[:8], signed=True) or 1
 
 
 def prepared(history: History, command: Command[Event]) -> Command[Event]:

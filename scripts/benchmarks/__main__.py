@@ -20,6 +20,7 @@ BENCHMARKS = [
     "tables",
     "parquet",
     "privacy",
+    "masking",
     "search",
     "recall",
     "frameworks",

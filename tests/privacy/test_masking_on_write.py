@@ -41,6 +41,7 @@ def ask(client, *messages, **options):
 def test_no_kind_of_write_stores_a_secret(log, url, chat, tmp_path):
     signed = {"meta": {"note": CARD, EMAIL: [NUMBER]}}
     first = chat.append(user(CARD), assistant(EMAIL), idempotency_key="k", **signed)
+    chat.feedback(first, score=1, comment=CARD, **signed)
     chat.replace(first, assistant(f"to {IBAN}"), **signed)
     chat.reduce(first - 1, f"Gave {CARD}", read_at=chat.version)
     chat.write(commands.label(title=CARD), commands.emit("shop.paid", {"card": NUMBER}))
@@ -128,6 +129,15 @@ def test_an_approval_for_one_account_never_pays_another(open_log, chat):
             chat.request_approval("pay", arguments, id="a")
     fork.start_tool("pay", {"sum": 1, "to": IBAN}, approval="a")
     assert chat.approval("a").status == "spent"
+
+
+@on_sqlite
+def test_an_approval_of_masked_arguments_outlives_a_key_change(log, chat):
+    chat.request_approval("pay", {"to": IBAN}, id="a")
+    chat.approve("a", actor="carol")
+    log.change_key(convlog.generate_key(), reason=CARD)
+    chat.start_tool("pay", {"to": IBAN}, approval="a")
+    assert [action.reason for action in log.actions()] == [MASK]
 
 
 @on_sqlite

@@ -18,6 +18,7 @@ WRITE |= {"POST /v1/feedback"}
 WRITE |= {"POST /v1/switch"}
 REVIEW = {"POST /v1/review", "POST /v1/approve", "POST /v1/deny"}
 ADMIN = {"GET /metrics", "POST /v1/erase", "GET /record", "GET /v1/tokens", "POST /v1/grant", "POST /v1/revoke"}
+ADMIN |= {"POST /v1/scan"}
 BODIES = {
     "feedback": {"version": 1, "score": 1},
     "review": {"version": 1, "score": 1},
@@ -46,6 +47,7 @@ QUERIES |= {"/v1/experiments": {}, "/v1/experiment": {"name": "x"}}
 QUERIES |= {"/v1/tokens": {}, "/v1/grant": {}, "/v1/revoke": {}}
 QUERIES |= {"/v1/usage": {}, "/v1/table": {"name": "audit", "format": "csv", "session": "order-7"}}
 QUERIES |= {"/v1/conversations": {}, "/v1/users": {}, "/v1/alternatives": {"session": "order-7", "version": 1}}
+QUERIES |= {"/v1/scan": {}}
 
 
 def routes(app):

@@ -7,7 +7,18 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from convlog.server.api import conversations, reading, replaying, reported, tenant, tokens, tools, views, writing
+from convlog.server.api import (
+    conversations,
+    reading,
+    replaying,
+    reported,
+    scanning,
+    tenant,
+    tokens,
+    tools,
+    views,
+    writing,
+)
 
 MAX_BODY_BYTES = 64 * 2**20
 
@@ -45,6 +56,7 @@ def router() -> Router:
             *reported.ROUTES,
             *replaying.ROUTES,
             *tenant.ROUTES,
+            *scanning.ROUTES,
             *views.ROUTES,
             *tokens.ROUTES,
         ],
