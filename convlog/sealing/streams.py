@@ -56,8 +56,12 @@ class Stream(msgspec.Struct, frozen=True):
 
     def reserved_name(self, purpose: str, name: str) -> int:
         """A name that can be taken once in this stream's scope, hashed with a key that erasure destroys."""
+        return self.rehashed(self.lasting_hash(purpose, name), 0)
+
+    def lasting_hash(self, purpose: str, text: str) -> int:
+        """Under the stream's first secret, so no key change alters it. It must only be stored sealed."""
         first = self.eras[0].key if self.eras else self.key
-        return self.rehashed(int.from_bytes(first.hash(purpose, name.encode())[:8], signed=True), 0)
+        return int.from_bytes(first.hash(purpose, text.encode())[:8], signed=True)
 
     def rehashed(self, name: int, generation: int) -> int:
         """What a reserved name of some generation is now. Each key change hashes it again, under the new secret."""
@@ -131,4 +135,6 @@ class Stream(msgspec.Struct, frozen=True):
 
 def rehash(key: Key, name: int) -> int:
     """A reserved name as a key change leaves it. The name itself is not needed, since it may have been erased."""
+    if 0 < name < 2**31:  # a switch's number, which is no hash and must keep its order
+        return name
     return int.from_bytes(key.hash("mark", name.to_bytes(8, signed=True))[:8], signed=True)
