@@ -23,6 +23,9 @@ def small_talk(number: int) -> list[Message]:
 
 def fill(url: str, sessions: range, messages: Messages = small_talk, key: str | None = None) -> None:
     """Add "session-N" for each number, ten to each "user-N". Call it again with the next range to grow the store."""
+    if len(sessions) <= _WORKERS:  # starting the processes would take longer than the writing
+        _write(url, sessions, messages, key)
+        return
     with ProcessPoolExecutor(_WORKERS, multiprocessing.get_context("spawn")) as pool:
         for job in [pool.submit(_write, url, sessions[first::_WORKERS], messages, key) for first in range(_WORKERS)]:
             job.result()
