@@ -34,7 +34,7 @@ from convlog.experiments.plans import ExperimentInfo
 from convlog.experiments.reports import Experiment, ExperimentAnswer, ExperimentCase
 from convlog.importing.conversations import Conversation, Outcome, SourceMessage
 from convlog.importing.copying import Copied
-from convlog.log import Log, migrate, open
+from convlog.log import Distributed, Log, distribute, migrate, open
 from convlog.past import Past
 from convlog.privacy.erasure import Erasure
 from convlog.privacy.holds import Action
@@ -75,6 +75,7 @@ __all__ = [
     "Copied",
     "Covered",
     "DetectorError",
+    "Distributed",
     "Embedding",
     "Entry",
     "ErasedError",
@@ -127,6 +128,7 @@ __all__ = [
     "Words",
     "WrongKeyError",
     "commands",
+    "distribute",
     "estimate_tokens",
     "events",
     "generate_key",

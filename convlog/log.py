@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from typing import Any, Self
+
+import msgspec
 
 from convlog import stores
 from convlog.conversations.methods import Listings
@@ -89,6 +92,23 @@ def migrate(url: str | None = None, *, app_role: str | None = None) -> None:
             store.grant(app_role)
     finally:
         store.close()
+
+
+class Distributed(msgspec.Struct, frozen=True):
+    """How a store is spread over a cluster."""
+
+    shards: int
+    nodes: int
+
+
+def distribute(url: str | None = None, *, shards: int | None = None) -> Distributed:
+    """Shard a store by tenant on a Citus cluster, as its owner. It is safe to run again."""
+    if shards is not None and (type(shards) is not int or shards < 1):
+        raise InvalidInputError("shards must be a whole number, 1 or more")
+    if stores.is_sqlite(url := _url(url)):
+        raise InvalidInputError("only a Postgres store can be distributed; `convlog copy` moves a tenant into one")
+    with closing(stores.connect(url)) as store:
+        return Distributed(*store.distribute(shards))
 
 
 def _url(url: str | None) -> str:

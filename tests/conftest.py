@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import convlog
 from convlog.cli import main
+from lib.citus import CITUS_URL, Citus
 from lib.cluster import Cluster
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -23,8 +24,11 @@ def _no_settings_from_the_environment(monkeypatch):
 
 @pytest.fixture(scope="session")
 def cluster():
-    """Shared by many tests. One that stops or crashes a server starts its own."""
-    with Cluster(fsync="off") as started:
+    """Shared by many tests. One that stops or crashes a server starts its own.
+
+    With CONVLOG_TEST_CITUS, it is the Citus cluster at that URL, and each new database holds a distributed store.
+    """
+    with Citus(CITUS_URL) if CITUS_URL else Cluster(fsync="off") as started:
         yield started
 
 

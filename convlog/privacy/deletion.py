@@ -53,7 +53,7 @@ def delete(
                     carry_out(tenant, row, draft.unsaved(), plugins)
                 for other in _branches_left(tenant, row.root) if family else ():
                     carry_out(tenant, other, draft.unsaved(), plugins)
-            if row.type == DELETED and not confirmed and (confirmed := store.confirm()):
+            if row.type == DELETED and not confirmed and (confirmed := store.confirm(tenant.id)):
                 continue  # the wait for the standby may have ended on a new primary that never got the deletion
             heads.forget(tenant, ref.name)
             return head.id

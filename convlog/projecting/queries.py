@@ -18,12 +18,14 @@ class Appending(NamedTuple):
     transaction: str
 
 
-def appends_under_way(store: Store) -> set[Appending]:
-    return set(map(Appending._make, store.query("appends_under_way")))
+def appends_under_way(store: Store, tenants: Iterable[int] | None = None) -> set[Appending]:
+    """Those of some tenants and of others on the same nodes, or of all."""
+    listed = None if tenants is None else as_json([*tenants])
+    return set(map(Appending._make, store.query("appends_under_way", tenants=listed)))
 
 
 def last_position(store: Store) -> int:
-    """The last that any tenant has taken, whether or not it has committed."""
+    """The last that any tenant has taken, whether or not it has committed. On a cluster, the sum for its shards."""
     return int(store.query("last_position")[0][0])
 
 

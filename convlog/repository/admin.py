@@ -170,7 +170,7 @@ def has(tenant: Tenant, entry: Administered) -> bool:
         with locked(tenant):  # waits for a transaction that is still ending
             return [event.link for event in page(tenant, entry.version + 1, 1)] == [entry.link]
 
-    return is_stored() and (not tenant.store.confirm() or is_stored())
+    return is_stored() and (not tenant.store.confirm(tenant.id) or is_stored())
 
 
 def append(tenant: Tenant, stream: Stream, row: StreamRow, event: Event) -> None:

@@ -102,7 +102,7 @@ def _decide_from_cache(origin: Origin, steps: Sequence[Step]) -> tuple[Change | 
 def _decide_afresh(origin: Origin, steps: Sequence[Step]) -> tuple[Change, Batch | None]:
     """If nothing needs writing, wait for replication and check again: a failover could lose the earlier write."""
     batch = _decide(change := origin.current(), steps)
-    if batch is None and origin.tenant.store.confirm():
+    if batch is None and origin.tenant.store.confirm(origin.tenant.id):
         batch = _decide(change := origin.current(), steps)
     return change, batch
 

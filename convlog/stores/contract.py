@@ -108,9 +108,13 @@ class Store(ABC):
         """
         return True
 
-    def confirm(self) -> bool:
-        """Wait until a synchronous standby has all that is committed. False if the store has none."""
+    def confirm(self, tenant: int | None = None) -> bool:
+        """Wait until a synchronous standby has all commits of one tenant, or of all. False if there is none."""
         return False
+
+    def distribute(self, shards: int | None) -> tuple[int, int]:
+        """Shard the store by tenant, and return how many shards and nodes hold it. Only Postgres can, with Citus."""
+        raise NotImplementedError
 
     def grant(self, role: str) -> None:
         """Let a database role read and append, and do nothing else. Only Postgres has roles."""

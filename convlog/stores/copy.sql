@@ -16,7 +16,3 @@ SELECT tenant, stream, version, fold, sealed FROM convlog.snapshots WHERE tenant
 -- name: copy_events
 SELECT tenant, stream, micros, owner, version, revision, replaces, schema, kind, digest, link, body
 FROM convlog.events WHERE tenant = :tenant AND position > 0 ORDER BY position;
-
--- name: adopt_tenant
-INSERT INTO convlog.tenants (tenant, name, sealed, key_id) VALUES (:tenant, :name, :sealed, :key_id)
-ON CONFLICT DO NOTHING RETURNING 1;

@@ -12,15 +12,6 @@ WHERE tenant = :tenant AND position >= (
     SELECT e.position FROM convlog.events e WHERE e.tenant = :tenant AND e.stream = :stream AND e.version = :version
 ) ORDER BY position LIMIT 1;
 
--- name: lost_tenants
--- Those that have events and no record. It hops along the index, one step a tenant.
-WITH RECURSIVE seen(id) AS (
-    SELECT min(tenant) FROM convlog.events
-    UNION ALL
-    SELECT (SELECT min(tenant) FROM convlog.events WHERE tenant > seen.id) FROM seen WHERE id IS NOT NULL
-)
-SELECT id FROM seen WHERE id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM convlog.tenants WHERE tenant = seen.id);
-
 -- name: count_marks
 SELECT count(*) FROM convlog.marks WHERE tenant = :tenant;
 
@@ -29,8 +20,8 @@ SELECT count(*) FROM convlog.marks WHERE tenant = :tenant;
 -- first event comes after its parent's event at the fork point.
 SELECT stream, version, count(*) OVER () FROM (
     SELECT e.stream, e.version, e.position, coalesce(lag(e.position) OVER (PARTITION BY e.stream ORDER BY e.version), (
-        SELECT (SELECT position FROM convlog.events WHERE tenant = s.tenant AND stream = s.parent AND version = s.base)
-        FROM convlog.streams s WHERE s.tenant = e.tenant AND s.stream = e.stream
+        SELECT (SELECT position FROM convlog.events WHERE tenant = :tenant AND stream = s.parent AND version = s.base)
+        FROM convlog.streams s WHERE s.tenant = :tenant AND s.stream = e.stream
     )) AS previous
     FROM convlog.events e WHERE e.tenant = :tenant
 ) chained WHERE position < previous ORDER BY position LIMIT 1;

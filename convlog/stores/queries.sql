@@ -7,14 +7,8 @@ SELECT secret, key_id FROM convlog.store;
 -- name: seed
 SELECT seed FROM convlog.seed;
 
--- name: tenant
-SELECT tenant, name, sealed, key_id FROM convlog.tenants WHERE name = :name;
-
 -- name: tenants
 SELECT tenant, name, sealed, key_id FROM convlog.tenants ORDER BY tenant;
-
--- name: any_tenant
-SELECT tenant FROM convlog.tenants LIMIT 1;
 
 -- name: family
 SELECT * FROM convlog.directory WHERE tenant = :tenant AND stream = :root

@@ -24,8 +24,5 @@ DELETE FROM convlog.snapshots WHERE tenant = :tenant;
 -- name: drop_tenants_tiles
 DELETE FROM convlog.tiles WHERE tenant = :tenant;
 
--- name: replace_tenant
-UPDATE convlog.tenants SET name = :name, sealed = :sealed, key_id = :key_id, epoch = epoch + 2 WHERE tenant = :tenant;
-
 -- name: replace_secret
 UPDATE convlog.store SET secret = :wrapped, key_id = :key_id;

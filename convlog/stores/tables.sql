@@ -3,7 +3,7 @@
 -- name: feed_ends
 SELECT t.tenant, t.epoch, coalesce((
     SELECT position FROM convlog.events WHERE tenant = t.tenant AND position > 0 ORDER BY position DESC LIMIT 1
-), 0) FROM convlog.ids(:ids) i CROSS JOIN convlog.tenants t WHERE t.tenant = i.id;
+), 0) FROM convlog.tenants t WHERE tenant convlog.among(:ids);
 
 -- name: feed_count
 SELECT count(*) FROM convlog.events WHERE tenant = :tenant AND position > :after AND position > 0 AND stream <> :admin;

@@ -9,6 +9,8 @@ from lib.intruder import contents, intrude
 from support.samples import read_everything, say, use_everything
 from support.workers import in_threads
 
+FIRST_COLUMN = "SELECT attname FROM pg_attribute WHERE attrelid = ?::regclass AND attnum = 1"
+
 
 @pytest.fixture
 def role(cluster, postgres_url):
@@ -43,8 +45,8 @@ def test_the_restricted_role_can_change_no_table_and_lift_no_guard(postgres_url,
         use_everything(log)
     before = contents(postgres_url)
     with intrude(app_url, triggers=True) as app:
-        for table, rows in before.items():
-            column = next(iter(rows[0])) if rows else table  # `seed` is empty after the first write
+        for table in before:
+            [(column,)] = app.sql(FIRST_COLUMN, table)
             changes = [f"UPDATE {table} SET {column} = {column}", f"INSERT INTO {table} SELECT * FROM {table}"]
             for statement in [*changes, f"DELETE FROM {table}", f"TRUNCATE {table}"]:
                 with pytest.raises(psycopg.errors.InsufficientPrivilege, match="permission denied"):

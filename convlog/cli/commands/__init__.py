@@ -75,6 +75,7 @@ TOPICS = {
     },
     "Upkeep": {
         "migrate": ("upkeep", "Create or upgrade a store, as its owner."),
+        "distribute": ("upkeep", "Shard a store by tenant, on a Citus cluster."),
         "tenants": ("upkeep", "List the store's tenants."),
         "keygen": ("upkeep", "Print a new key for CONVLOG_KEY."),
         "change-key": ("upkeep", "Give the whole store its first key, or a new one."),

@@ -19,6 +19,14 @@ def migrate(settings: Settings, app_role: str | None) -> None:
 
 
 @command
+@click.option("--shards", type=click.IntRange(1), help="How many shards to make. Default: citus.shard_count.")
+def distribute(settings: Settings, shards: int | None) -> None:
+    """Reads and writes wait until the rows are copied. If it is interrupted, the store is left as it was."""
+    spread = convlog.distribute(settings.store_url(), shards=shards)
+    settings.report(spread, f"The store is sharded by tenant. Shards: {spread.shards}. Nodes: {spread.nodes}.")
+
+
+@command
 def tenants(settings: Settings) -> None:
     names = settings.open().tenants()
     if settings.json:

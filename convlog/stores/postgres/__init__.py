@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any, cast
 
-from psycopg.sql import SQL, Identifier
+from psycopg.sql import SQL, Composed, Identifier
 
 from convlog.stores import sql
 from convlog.stores.contract import PAGE_BYTES, Reader, Store
@@ -18,6 +18,9 @@ from convlog.stores.records import Located, News, Recent, Snapshot, Span, Stream
 # Each of these only calls a function, so its plan cannot go bad.
 _HOT = {"tip", "news", "load", "keyed", "find", "select", "snapshot", "append"}
 
+# A few functions take settings as arguments, to apply them on the node where they run. Null leaves a setting as it is.
+_SETTINGS = {"lock_timeout": None, "synchronous_commit": None}
+
 
 def _numbered(text: str) -> tuple[bytes, tuple[str, ...]]:
     """Turn `:name` parameters into Postgres's own `$1`."""
@@ -26,18 +29,23 @@ def _numbered(text: str) -> tuple[bytes, tuple[str, ...]]:
     return parameter.sub(lambda match: f"${names.index(match[1]) + 1}", text).encode(), names
 
 
-def _with_lists(text: str) -> str:
-    """Spell out `convlog.among`.
+def _for_postgres(text: str) -> str:
+    """Spell out `convlog.among` and `tenant + 0`, in forms from which Citus can still tell the shard.
+
+    No index serves a comparison of the tenant with a numeric, which is what `+ 0` asks for.
 
     The planner takes a tenant that came after the last ANALYZE for one row, and would read all of that tenant rather
     than look up a list. Naming the tenant again, where the planner cannot see the value, adds an average tenant's rows
     to the estimate.
     """
-    text = re.sub(r"\btenant = :tenant(?= AND \w+ convlog\.among)", "tenant IN (:tenant, (SELECT :tenant))", text)
+    text = text.replace("tenant convlog.among(:ids)", "tenant = ANY (convlog.id_array(:ids))")
+    twice = "tenant IN (:tenant, (SELECT :tenant)) AND tenant + 0 = :tenant"
+    text = re.sub(r"\btenant = :tenant(?= AND \w+ convlog\.among)", twice, text)
+    text = text.replace("tenant + 0 = :tenant", "tenant = :tenant::bigint::numeric")
     return text.replace("convlog.among(:ids)", "= ANY (ARRAY(SELECT id FROM convlog.ids(:ids)))")
 
 
-_TEXTS = {name: _with_lists(text) for name, text in sql.queries(schema.FOLDER).items()}
+_TEXTS = {name: _for_postgres(text) for name, text in sql.queries(schema.FOLDER).items()}
 _QUERIES = {name: _numbered(text) for name, text in _TEXTS.items()}
 
 
@@ -53,7 +61,7 @@ class PostgresStore(Store):
 
     def query_with(self, name: str, identifiers: dict[str, str] | None, parameters: dict[str, Any]) -> list[Any]:
         text, names = _numbered(_TEXTS[name].format_map(identifiers)) if identifiers else _QUERIES[name]
-        values = [parameters[name] for name in names]
+        values = [parameters[name] if name in parameters else _SETTINGS[name] for name in names]
         if name in _HOT:
             return self.run(lambda connection: connection.call(text, values))
 
@@ -62,6 +70,13 @@ class PostgresStore(Store):
             return cursor.fetchall() if cursor.rownumber is not None else []
 
         return self.run(work)
+
+    def execute(self, statement: str | Composed) -> None:
+        """Run statements that take no parameters and return nothing."""
+        self.run(lambda connection: connection.execute(statement))
+
+    def execute_named(self, name: str) -> None:
+        self.execute(_TEXTS[name])
 
     def transaction(self) -> AbstractContextManager[None]:
         return self._connections.transaction(_TEXTS["begin"])
@@ -78,7 +93,7 @@ class PostgresStore(Store):
 
     def load(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         if table == "events":
-            positions = self.query("take_positions", count=len(rows))
+            positions = self.query("take_positions", tenant=rows[0][columns.index("tenant")], count=len(rows))
             columns, rows = [*columns, "position"], [(*row, *at) for row, at in zip(rows, positions, strict=True)]
         types = dict(self.query("column_types", table=f"convlog.{table}"))
         self.copy_in(Identifier("convlog", table), {name: types[name] for name in columns}, rows)
@@ -166,8 +181,11 @@ class PostgresStore(Store):
     def file_as_deleted(self, tenant: int, session: StreamRow) -> None:
         self.query("file_as_deleted", tenant=tenant, stream=session.id)
 
-    def confirm(self) -> bool:
-        return bool(self.query("confirm")[0][0])
+    def confirm(self, tenant: int | None = None) -> bool:
+        return bool(self.query("confirm", tenants=None if tenant is None else as_json([tenant]))[0][0])
+
+    def distribute(self, shards: int | None) -> tuple[int, int]:
+        return schema.distribute(self, shards)
 
     def grant(self, role: str) -> None:
         schema.grant(self, role, _TEXTS["grant"])

@@ -36,6 +36,9 @@ _DEFAULTS = {
 }
 _RECONNECT_SECONDS = 3.0
 _WAIT_SECONDS = 30.0
+# Citus passes on a worker's error, so these come over a connection that is itself sound.
+_NODE_DOWN = ("08", "57P")
+_MISROUTED = "cannot execute a distributed query from a query on a shard"  # it has no code of its own
 _inherited: list[Pool] = []
 
 
@@ -58,7 +61,7 @@ class Transaction:
     def start(self) -> Connection:
         if self.held is None:
             self.held = self._connections.borrow()
-            self.held[1].execute(self._begin)
+            self.held[1].execute(self._begin + self.held[1].passing_on)
             for statement in self.opening or ():
                 self.held[1].execute(*statement)
         return self.held[1]
@@ -189,7 +192,8 @@ class Connections:
     def _open(self) -> None:
         try:
             # The pool connects in the background and hides the reason for a failure, so ask the server directly.
-            psycopg.connect(**self._settings).close()
+            with psycopg.connect(**self._settings) as connection:
+                _refuse_worker(connection)
         except (psycopg.Error, UnicodeError) as error:  # the second is a host's name that DNS cannot spell
             if isinstance(error, errors.ConnectionTimeout):
                 self.watch.found_silent()
@@ -216,6 +220,10 @@ class Connections:
         self._note_break(pool, connection)
         if connection.closed:
             return Disconnected(f"the connection to Postgres broke: {_first_line(error)}")
+        if (error.sqlstate or "").startswith(_NODE_DOWN):
+            return Disconnected(f"a node of the cluster is unavailable: {_first_line(error)}")
+        if _MISROUTED in str(error):
+            return Disconnected("the tenant's shard moved to another node during the transaction")
         if isinstance(error, errors.SerializationFailure | errors.DeadlockDetected):
             return Disconnected(f"Postgres rolled the transaction back: {_first_line(error)}")
         if isinstance(error, errors.UniqueViolation) and error.diag.table_name == "events":
@@ -226,6 +234,13 @@ class Connections:
             advice = "connect as the role that owns the database, which can run `convlog migrate --app-role ROLE`"
             return ForbiddenError(f"Postgres refused: {_first_line(error)}; {advice}")
         return UnavailableError(f"Postgres refused: {_first_line(error)}")
+
+
+def _refuse_worker(connection: psycopg.Connection[Any]) -> None:
+    """The locks that guard migrations and stored tables are the coordinator's, and a worker would not see them."""
+    has_citus = connection.execute("SELECT FROM pg_extension WHERE extname = 'citus'").rowcount
+    if has_citus and connection.execute("SELECT FROM pg_dist_local_group WHERE groupid <> 0").rowcount:
+        raise UnavailableError("this Postgres server is a worker of a Citus cluster; connect to the coordinator")
 
 
 def _release(pool: Pool, pid: int) -> None:

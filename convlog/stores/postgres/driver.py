@@ -27,6 +27,10 @@ _BINARY, _IDLE = pq.Format.BINARY, pq.TransactionStatus.IDLE
 _TICK_SECONDS = 0.1
 _select = select.select  # gevent's patching replaces it
 _numbers = itertools.count()
+_SURVEY = """SELECT pg_backend_pid(), current_setting('citus.version', true),
+    current_setting('synchronous_commit'), current_setting('lock_timeout')"""
+_PASS_ON = """; SET LOCAL citus.propagate_set_commands = 'local';
+    SET LOCAL synchronous_commit = '{}'; SET LOCAL lock_timeout = '{}'"""
 
 
 class Connection(psycopg.Connection[Any]):
@@ -34,11 +38,18 @@ class Connection(psycopg.Connection[Any]):
 
     on_quiet: OnQuiet | None = None
     direct, _quick = False, True
+    # On a server with Citus: this setting, and the statements that pass a transaction's settings on to the workers.
+    synchronous_commit: str | None = None
+    passing_on = ""
 
     def set_up(self, on_quiet: OnQuiet) -> None:
         """Prepared statements fail behind a pooler, which shows itself by announcing a process id of its own."""
         self.on_quiet = on_quiet
-        self.direct = self.execute("SELECT pg_backend_pid()").fetchall() == [(self.info.backend_pid,)]
+        [(pid, citus, commit, timeout)] = self.execute(_SURVEY).fetchall()
+        self.direct = pid == self.info.backend_pid
+        if citus:
+            self.synchronous_commit = "on" if commit == "off" else commit
+            self.passing_on = _PASS_ON.format(self.synchronous_commit, timeout)
         self._quick, self._poll = False, None
         if hasattr(select, "poll"):  # Windows has none
             (poller := select.poll()).register(self.pgconn.socket, select.POLLIN)

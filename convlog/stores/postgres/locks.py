@@ -21,15 +21,7 @@ T = TypeVar("T")
 _LIMIT_MS = round(waiting.LONG_SECONDS * 1000)
 _LONGEST_PAUSE = 0.4
 _OPENINGS = {"share_layouts", "lock", "share_tenant"}
-
-
-def _limited(name: str, milliseconds: int) -> bytes:
-    """A call of a function, with a limit on its waits for locks. An append's limit ends with its transaction."""
-    reset = b"" if name == "append" else b", set_config('lock_timeout', NULL, true)"
-    return _QUERIES[name][0] + reset + b" WHERE set_config('lock_timeout', '%d', true) <> ''" % milliseconds
-
-
-_LIMITED = {(name, limit): _limited(name, limit) for name in ("append", *_OPENINGS) for limit in (1, _LIMIT_MS)}
+_APPEND, _APPEND_NAMES = _QUERIES["append"][0], _QUERIES["append"][1][:-2]  # all but its two settings
 
 
 class _Queue(waiting.FairLock):
@@ -50,21 +42,22 @@ class PatientStore(PostgresStore):
 
     def query_with(self, name: str, identifiers: dict[str, str] | None, parameters: dict[str, Any]) -> list[Any]:
         if name == "append" and not self._connections.current():
-            values = [parameters[each] for each in _QUERIES[name][1]]
+            values = [parameters[each] for each in _APPEND_NAMES]
             return self._in_turn(
                 (parameters["tenant"], parameters["owner"] or parameters["stream"]),
                 lambda limit: self.run(lambda connection: _append(connection, limit, values)),
             )
         if name in _OPENINGS and (transaction := self._connections.current()) and transaction.opening is not None:
-            values = [parameters[each] for each in _QUERIES[name][1]]
+            text, names = _QUERIES[name]
+            values = [parameters[each] for each in names[:-1]]  # the last is the limit
             first = parameters.get("streams", "").strip("[]").partition(",")[0]  # a user is locked before sessions
             rows = self._in_turn(
                 (parameters.get("tenant"), int(first or 0)),
-                lambda limit: transaction.open_with(_LIMITED[name, limit], values),
+                lambda limit: transaction.open_with(text, [*values, str(limit)]),
             )
             if name == "share_tenant":  # its caller acts on the answer, so the transaction cannot start again
                 transaction.opening = None
-            return [row[:-1] for row in rows]
+            return rows
         return super().query_with(name, identifiers, parameters)
 
     def _in_turn(self, user: Hashable, attempt: Callable[[int], T]) -> T:
@@ -108,6 +101,6 @@ class PatientStore(PostgresStore):
 
 def _append(connection: Connection, limit: int, values: list[Any]) -> list[Any]:
     try:
-        return connection.call(_LIMITED["append", limit], values)
+        return connection.call(_APPEND, [*values, limit, connection.synchronous_commit])
     except errors.LockNotAvailable:
         raise Locked from None

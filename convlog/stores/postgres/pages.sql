@@ -15,12 +15,10 @@ SELECT * FROM convlog.newest(:tenant, :since, :until, :stream, :limit);
 SELECT * FROM convlog.newest_of_user(:tenant, :owner, :since, :until, :stream, :limit);
 
 -- name: sessions_of
-SELECT stream FROM convlog.sessions_of(:tenant, :owner)
-UNION ALL SELECT stream FROM convlog.deleted_after(:tenant, :owner, 0, :owner, NULL);
+SELECT * FROM convlog.all_sessions_of(:tenant, :owner);
 
 -- name: started_by
-SELECT s.stream FROM convlog.sessions_of(:tenant, :owner) s
-ORDER BY (SELECT position FROM convlog.events WHERE tenant = s.tenant AND stream = s.stream AND version = s.base + 1);
+SELECT stream FROM convlog.started_by(:tenant, :owner) ORDER BY position;
 
 -- name: inactive_users
 SELECT * FROM convlog.inactive_users(:tenant, :until, :after, :limit);

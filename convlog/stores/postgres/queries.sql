@@ -28,10 +28,13 @@ SELECT m.* FROM jsonb_array_elements(:marks) wanted, LATERAL (
 ) m;
 
 -- name: append
-SELECT convlog.append(:tenant, :stream, :owner, :after, :previous, :version, :link, :updated, :rows, :bytes, :more);
+SELECT convlog.append(
+    :tenant, :stream, :owner, :after, :previous, :version, :link, :updated, :rows, :bytes, :more,
+    :lock_timeout, :synchronous_commit
+);
 
 -- name: lock
-SELECT convlog.lock(:tenant, :streams);
+SELECT convlog.lock(:tenant, :streams, :lock_timeout);
 
 -- name: put_snapshots
 SELECT convlog.put_snapshots(:tenant, :snapshots);
@@ -40,7 +43,7 @@ SELECT convlog.put_snapshots(:tenant, :snapshots);
 SELECT convlog.drop_snapshots(:tenant, :first, :last, :prefix);
 
 -- name: confirm
-SELECT convlog.confirm();
+SELECT bool_or(waited) FROM convlog.confirm_nodes(:tenants) waited;
 
 -- name: put_secret
 SELECT convlog.put_secret(:secret);
@@ -77,16 +80,15 @@ INSERT INTO convlog.migrations (number) VALUES (:number);
 SELECT * FROM convlog.feed(:tenant, :after, :last, :kinds, :limit, :budget);
 
 -- name: appends_under_way
--- Each append holds a shared advisory lock on its tenant's id from before it takes a position until it has ended.
-SELECT (classid::bigint << 32) | objid::bigint, virtualtransaction FROM pg_locks
-WHERE locktype = 'advisory' AND objsubid = 1 AND mode = 'ShareLock'
-  AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
+SELECT (append -> 0)::bigint, append ->> 1
+FROM convlog.appends_under_way(:tenants) listed, jsonb_array_elements(listed) append;
 
 -- name: share_tenant
-SELECT convlog.share_tenant(:tenant);
+SELECT convlog.share_tenant(:tenant, :lock_timeout);
 
 -- name: share_layouts
-SELECT pg_advisory_xact_lock_shared(1668247158, 1);
+SELECT pg_advisory_xact_lock_shared(1668247158, 1), set_config('lock_timeout', NULL, true)
+WHERE set_config('lock_timeout', :lock_timeout, true) <> '';
 
 -- name: lock_layouts
 SELECT pg_advisory_xact_lock(1668247158, 1);

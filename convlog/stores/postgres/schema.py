@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from psycopg.sql import SQL, Composed, Identifier
+from psycopg.sql import SQL, Identifier
 
-from convlog.errors import InvalidInputError, NotFoundError, UnavailableError
+from convlog.errors import ForbiddenError, InvalidInputError, NotFoundError, UnavailableError
 from convlog.stores import sql
+from convlog.stores.postgres import sharding
 
 if TYPE_CHECKING:
     from convlog.stores.postgres import PostgresStore
@@ -47,7 +48,22 @@ def grant(store: "PostgresStore", role: str, statements: str) -> None:
             "Revoke that, or name a new role that is apart from the store's owner"
         )
     [(owner, _)] = store.query("owner")
-    _execute(store, SQL(statements).format(role=Identifier(role), owner=Identifier(owner)))
+    store.execute(SQL(statements).format(role=Identifier(role), owner=Identifier(owner)))
+
+
+def distribute(store: "PostgresStore", shards: int | None) -> tuple[int, int]:
+    """Shard the store in one transaction, so that an interruption leaves it as it was. Returns its shards and nodes."""
+    sharding.check_cluster(store)
+    [(owner, allowed)] = store.query("owner")
+    if not allowed:
+        raise ForbiddenError(f"only the store's owner can distribute it; run `convlog distribute` as role {owner!r}")
+    with store.transaction():
+        store.query("lock_schemas")
+        store.query("act_as", role=owner)
+        sharding.allow(store)
+        sharding.place(store, shards)
+        [(count, nodes)] = store.query("shard_counts")
+    return count, nodes
 
 
 def _migrate(store: "PostgresStore") -> None:
@@ -68,18 +84,20 @@ def _migrate(store: "PostgresStore") -> None:
         )
     # What a superuser made in their own name would be out of reach of the owner's functions.
     store.query("act_as", role=owner)
+    if sharded := sharding.is_sharded(store):
+        sharding.allow(store)
+    else:
+        store.query("lock_for_upgrade")
     grantees, old = store.query("grantees"), set(store.query("objects"))
     for number, statements in pending:
         for text in statements:
-            _execute(store, text)
+            store.execute(text)
         store.query("record_migration", number=number)
+        if sharded:
+            sharding.place(store)
     # Whoever could append may call the new functions, and whoever could read events may read the new tables.
     new = [name for name, _ in set(store.query("objects")) - old]
     for privilege, grantee in grantees:
         for name in new:
             if name.startswith(_APPLIES_TO[privilege]):
-                _execute(store, f"GRANT {privilege} ON {name} TO {grantee}")
-
-
-def _execute(store: "PostgresStore", statement: str | Composed) -> None:
-    store.run(lambda connection: connection.execute(statement))
+                store.execute(f"GRANT {privilege} ON {name} TO {grantee}")

@@ -71,6 +71,7 @@ class PostgresTables(Tables):
         vectors = [(name, "vector", dimensions) for name, dimensions in layout.vectors.items()]
         columns, indexes = as_json([*layout.all_columns.items(), *vectors]), as_json(layout.indexes)
         self._store.query("create_table", table=layout.aside, columns=columns, indexes=indexes)
+        self._store.query("shard_table", table=layout.aside)
 
     def publish(self, layout: Layout) -> Swap:
         [(outcome,)] = self._store.query("publish_table", table=layout.aside, name=layout.name)

@@ -18,3 +18,12 @@ SELECT 1;
 -- name: reused_positions
 -- The position is the primary key.
 SELECT 0, 0, 0 WHERE false;
+
+-- name: lost_tenants
+-- Those that have events and no record. It hops along the index, one step a tenant.
+WITH RECURSIVE seen(id) AS (
+    SELECT min(tenant) FROM convlog.events
+    UNION ALL
+    SELECT (SELECT min(tenant) FROM convlog.events WHERE tenant > seen.id) FROM seen WHERE id IS NOT NULL
+)
+SELECT id FROM seen WHERE id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM convlog.tenants WHERE tenant = seen.id);
