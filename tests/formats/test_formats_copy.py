@@ -72,7 +72,13 @@ def test_every_table_is_copied_or_is_known_to_be_derived(sqlite_url):
     convlog.migrate(sqlite_url)
     with intrude(sqlite_url) as intruder:
         tables = {name for (name,) in intruder.sql("SELECT name FROM sqlite_schema WHERE type = 'table'")}
-    assert tables - {*copying.TABLES, "store", "seed", "tenants"} == {"layouts", "cursors", "tiles"}
+    assert tables - {*copying.TABLES, "store", "seed", "tenants"} == {
+        "layouts",
+        "cursors",
+        "said",
+        "said_ends",
+        "tiles",
+    }
 
 
 def test_a_target_that_has_the_tenant_is_refused_and_neither_store_changes(log, url, target):
