@@ -103,6 +103,6 @@ def _with_family_locked(ref: SessionRef, work: Callable[[Head], None]) -> int:
                 tip = store.tip(tenant.id, head.stream.id)
             assert tip
             if tip.version == before:
-                store.confirm()
+                store.confirm(tenant.id)
             return tip.version
     raise UnavailableError(f"the connection kept breaking while the family of session {ref.name!r} was being changed")

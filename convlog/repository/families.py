@@ -160,7 +160,7 @@ def assign(ref: SessionRef, command: commands.Assign) -> int:
                 if members and members[0].state.user is None:  # with none, it was erased
                     _adopt(members, owners.user(tenant, draft.user), command)
         except Disconnected:  # the next look tells whether it landed
-            tenant.store.confirm()
+            tenant.store.confirm(tenant.id)
     raise UnavailableError(f"the connection kept breaking while session {ref.name!r} was being assigned")
 
 
