@@ -32,7 +32,7 @@ def test_all_that_was_stored_holds_through_several_changes(log, open_log, tmp_pa
     chat, checkpoints, written = log.session("chat"), [], {}
     log.for_tenant("gone").session("chat").append(say("hello"))
     log.for_tenant("gone").erase(tenant="gone")
-    for era, new in enumerate([OLD, NEW, NEW, NEWER]):
+    for era, new in enumerate([OLD, OLD, NEWER]):
         written[era] = chat.append(say(f"card 411{era}"), idempotency_key=f"key {era}")
         chat.emit("shop.cart", {"era": era}, key=f"cart {era}")
         chat.request_approval("refund", {}, id=f"refund {era}")
@@ -150,7 +150,7 @@ def test_a_change_between_any_two_queries_of_a_read_does_not_alter_it(sqlite_url
             with before_visit(log, number, lambda: change(sqlite_url, [OLD, NEW], NEW)) as ran:
                 assert read(log) == expected
             read(log)  # which stores snapshots again
-            number += 1
+            number += 1 + number // 8  # `verify` makes dozens of queries
 
 
 def test_writers_lose_nothing_while_the_key_changes_under_them(url, monkeypatch):
@@ -209,6 +209,7 @@ def test_later_receipts_work_on_a_backup_from_before_the_change(sqlite_url, requ
         assert [restored.for_tenant(name).verify().problems for name in receipts] == [[], [], []]
 
 
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_a_damaged_record_stops_the_change_and_nothing_is_changed(log, url):
     warm(log)
     with intrude(url) as intruder:

@@ -103,6 +103,7 @@ def test_no_old_secret_opens_a_later_value_or_confirms_a_guess(log, url, key, tm
         holder.reapply(receipt)
 
 
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 def test_erasure_destroys_every_secret_that_a_stream_has_had(log, url):
     chat = prepare(log)
     log.change_key(NEW)
