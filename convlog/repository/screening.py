@@ -83,8 +83,7 @@ def arguments_hash(stream: Stream, arguments: str) -> int:
 def _hash(stream: Stream, text: str) -> int:
     """Its key is the first of the fork family, which shares approvals. A key change keeps it; erasure does not."""
     *_, root = stream.lineage()
-    first = root.eras[0].key if root.eras else root.key
-    return int.from_bytes(first.hash("original", text.encode())[:8], signed=True) or 1
+    return root.lasting_hash("original", text) or 1
 
 
 def prepared(history: History, command: Command[Event]) -> Command[Event]:
