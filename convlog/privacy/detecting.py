@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from convlog.domain import fragments, window
-from convlog.domain.events import Administered, Claimed, Event, MessageAppended, ProfileUpdated, Recorded
+from convlog.domain.events import Administered, Claimed, Event, FactWithdrawn, MessageAppended, ProfileUpdated, Recorded
 from convlog.domain.fragments import Stretch
 from convlog.domain.values import MASK
 from convlog.privacy import detectors, documents, splits
@@ -20,12 +20,14 @@ from convlog.privacy.masking import NOISE, BaseMasker
 from convlog.repository import admin
 from convlog.sealing import kinds
 
-_IDS = ("actor", "approver", "idempotency_key")  # besides those that `said` knows, which redaction spares too
+_IDS = ("actor", "approver", "author", "idempotency_key")  # besides those that redaction spares too
 _SPARED = re.compile(f"({re.escape(MASK)}|{NOISE})")
 _READABLE = re.compile(rb"[\t\n\r -~]{12,}+")  # a shorter run turns up by chance in any image
 _TEXT_KEY = re.compile(rb'(?:text|content|thinking)\\?": ?\\?"')
 _LIST_OR_STREAM = re.compile(rb'(?:contents?|parts|text)\\?": ?\[\\?"|\}(?:\\r)?\\n|"binary":true')
-_ENCODED = re.compile(r';base64,|\\/|"binary":true|logprobs(?:Result)?\\*"\s*:\s*(?:\{|\[[^\]])')
+_ENCODED = (";base64,", "\\/", '"binary":true')
+_LOGPROBS = re.compile(r'logprobs(?:Result)?\\*"\s*:\s*(?:\{|\[[^\]])')
+_HARMLESS = re.compile(r"[a-z_ ]*+|[A-Za-z_ ]{0,15}+|[0-9A-Za-z.]{0,6}+")  # to the supplied detectors
 _STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
 
 
@@ -53,7 +55,7 @@ class DetectingMasker(BaseMasker):
         after = self._without_splits(payload) if event.kind in splits.KINDS and _may_split(payload) else payload
         if self.finder.own or self._is_suspect(after):
             after = self.payload(after, _ids_of(event)) or after
-            if isinstance(event, ProfileUpdated) and isinstance(event.value, str | int):
+            if type(event) is ProfileUpdated and isinstance(event.value, str | int):
                 after = self._under_its_name(after)
         return None if after == payload else after
 
@@ -61,7 +63,7 @@ class DetectingMasker(BaseMasker):
         return bool(self._find(string))
 
     def _may_hold(self, string: str) -> bool:
-        return True
+        return bool(self.finder.own) or not _HARMLESS.fullmatch(string)
 
     def _plain(self, string: str, label: str = "") -> str:
         if not (found := self._find(string, label)):
@@ -97,7 +99,11 @@ class DetectingMasker(BaseMasker):
     def _is_suspect(self, payload: bytes) -> bool:
         """Reads the payload's JSON as one text. For most events that finds nothing, and spares the walk."""
         text = payload.decode()
-        if self.finder.scan(text) or _ENCODED.search(text):
+        if "\\" in text:  # the common escapes go at once, so that most text needs only one reading
+            text = text.replace("\\\\", "\\").replace('\\"', '"').replace("\\n", "\n")
+        if self.finder.scan(text) or any(map(text.__contains__, _ENCODED)):
+            return True
+        if "logprobs" in text and _LOGPROBS.search(text):
             return True
         words = payload.replace(b"\\n", b"  ")
         return any(
@@ -132,6 +138,8 @@ def _ids_of(event: Event) -> Collection[str]:
     """The fields of an event that other events, or the store's own rules, find it by."""
     if isinstance(event, Administered):
         return (*_IDS, "meta", *(["data"] if event.action in (admin.CREATE_TOKEN, admin.REVOKE_TOKEN) else []))
+    if isinstance(event, FactWithdrawn):  # it repeats a stored name, and the value that it hands on is not stored
+        return (*_IDS, "name", "value", "source")
     # A fact is forgotten only under a name that is already stored, and that name must match.
     named = isinstance(event, Claimed) or (isinstance(event, ProfileUpdated) and event.forgotten)
     return (*_IDS, "name") if named else _IDS
@@ -144,6 +152,8 @@ def _may_split(payload: bytes) -> bool:
 
 
 def _may_encode_text(word: bytes) -> bool:
+    if word.islower() or word.isdigit():  # an id, since the base64 of a text has capitals
+        return False
     with suppress(NotBase64):
         data = a2b_base64(word.translate(_STANDARD_BASE64) + b"==")
         return bool(_READABLE.search(data)) or "\ufffd" not in data.decode(errors="replace")

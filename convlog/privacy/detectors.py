@@ -28,7 +28,8 @@ _NOT_DIGITS = re.compile("[^0-9]+")
 _CODE_BEFORE = re.compile(r"[0-9](?:\.|[A-Za-z]{1,12}|[a-f]{1,7}-)\Z")  # a fraction, a hash or a UUID
 _CODE_AFTER = re.compile(r"\.(?!0(?![0-9]))[0-9]|[A-Za-z]{1,12}[0-9]|-[0-9]{0,11}[a-f][0-9a-f]{3}")
 
-_IBAN_START = re.compile(r"(?:(?<![A-Za-z0-9])|(?<=iban)|(?<=IBAN))([A-Za-z]{2})[ -]?[0-9]{2}")
+_CHECK_DIGITS = re.compile(r"[0-9](?:(?<=[A-Za-z]{2}[0-9])|(?<=[A-Za-z]{2}[ -][0-9]))[0-9]")  # a digit is quick to seek
+_COUNTRY = re.compile(r"(?:(?<![A-Za-z0-9])|(?<=iban)|(?<=IBAN))([A-Za-z]{2})[ -]?\Z")
 
 _LETTER = r"A-Za-z\u00c0-\u024f\u0370-\u052f"  # not Chinese, whose text runs up to an address with no space
 _LOCAL = rf"[{_LETTER}0-9._%+'-]"
@@ -83,8 +84,9 @@ def _is_card(text: str, start: int, end: int) -> bool:
 
 def iban(text: str) -> Iterator[Stretch]:
     """International bank account numbers, by their country's form and their check digits."""
-    for start in _IBAN_START.finditer(text):
-        if (account := _account(start[1].upper())) and (rest := account.match(text, start.end())):
+    for check in _CHECK_DIGITS.finditer(text):
+        start = _COUNTRY.search(text, max(check.start() - 3, 0), check.start())
+        if start and (account := _account(start[1].upper())) and (rest := account.match(text, check.end())):
             from stdnum import iban as numbers
 
             if numbers.is_valid("".join(text[start.start() : rest.end()].split()), check_country=False):
@@ -132,6 +134,8 @@ def _classes(**members: bytes) -> bytes:
 _ASCII_LETTERS = bytes([*range(65, 91), *range(97, 123)])
 _KINDS = _classes(d=b"0123456789", a=_ASCII_LETTERS, m=b"@")
 _WORDS = _classes(w=_ASCII_LETTERS + b"0123456789+/_-")
+_DATE = re.compile(rb'"20[0-9]{2}-[01][0-9]-[0-3][0-9](?=["T])')  # a tool's JSON is full of them
+_LIKE_IBAN = re.compile(b"aadd[ad]{0,20}?ddddd")
 _LONG_WORD = re.compile(b"w" * 16 + b"w*")
 _SEPARATORS = b" \t\n\r\f\v\x1c\x1d\x1e\x1f-._()/"
 
@@ -140,13 +144,14 @@ def worth_running(text: str) -> list[str]:
     """The detectors that could find something in a text. It takes a few passes in C, and most text needs none."""
     data = text.encode("ascii", "replace")
     kinds, names = data.translate(_KINDS, _SEPARATORS), list[str]()
-    if b"d" * 7 in kinds:
+    if b"d" * 7 in kinds and b"d" * 7 in _DATE.sub(b"x", data).translate(_KINDS, _SEPARATORS):
         names += ["card", "phone"] if b"d" * 13 in kinds else ["phone"]
-    if b"aadd" in kinds and kinds.count(b"d") >= 6:
+    if b"d" * 5 in kinds and _LIKE_IBAN.search(kinds):
         names.append("iban")
     if b"m" in kinds:
         names.append("email")
-    if b"w" * 16 in data.translate(_WORDS) or "PRIVATE KEY" in text:
+    words = data.translate(_WORDS)
+    if b"w" * 20 in words or b"eyJ" in data or b"SG." in data or b"ya29." in data or b"PRIVATE KEY" in data:
         names.append("secret")
     return names
 

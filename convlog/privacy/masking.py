@@ -164,6 +164,8 @@ class BaseMasker(ABC):
 
     def _without_logprobs(self, text: str) -> str:
         """Empties the logprobs that spell the text, in JSON or a piece of it. Every other byte stays."""
+        if _LOGPROBS not in text:
+            return text
         kept, copied, place = list[str](), 0, 0
         with suppress(ValueError, RecursionError):
             while key := _LOGPROBS_KEY.search(text, place):

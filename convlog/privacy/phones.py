@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from convlog.domain.fragments import Stretch
 
-_RUN = re.compile(r"(?:\((?=\+?[0-9]{1,5}\)))?(?:\+ ?)?[0-9](?:[ ().-]{0,3}+[0-9]){6,}+")
+_RUN = re.compile(r"[0-9](?<![0-9]{2})(?:[ ().-]{0,3}+[0-9]){6,}+")
+_OPENING = re.compile(r"(?:\((?=\+?[0-9]{1,5}\)))?(?:\+ ?)?(?=[0-9])")
 _LONGEST = 64  # characters. A longer run is a table of figures
 _DATE = re.compile(r"(?:(?:19|20)\d\d[.-][01]?\d[.-][0-3]?\d|[0-3]?\d[.-][0-3]?\d[.-](?:19|20)\d\d)(?!\d)|\d+\.\d+\Z")
 _CODE_BEFORE = re.compile(r"(?:[A-Za-z_]|[0-9A-Za-z][_-]|[0-9][:/])\Z")
@@ -28,20 +29,23 @@ _INTERNATIONAL = re.compile(r"\(?\+|00[1-9]\d{0,2}[ .-]")
 
 
 def find(text: str) -> Iterator[Stretch]:
-    for run in _RUN.finditer(text):
-        start, end = run.span()
-        if end - start > _LONGEST or _DATE.match(run[0]):
+    for digits in _RUN.finditer(text):
+        first, end = digits.span()
+        if end - first > _LONGEST or _DATE.match(digits[0]):
             continue
+        openings = (_OPENING.match(text, at) for at in range(max(first - 3, 0), first + 1))
+        start = next(opening.start() for opening in openings if opening and opening.end() == first)
+        run = text[start:end]
         before = text[max(start - 40, 0) : start]
         labelled = _LABEL.search(before)
-        if not (labelled or run[0][0] in "+(") and (_CODE_BEFORE.search(before[-2:]) or _OTHER_LABEL.search(before)):
+        if not (labelled or run[0] in "+(") and (_CODE_BEFORE.search(before[-2:]) or _OTHER_LABEL.search(before)):
             continue
         if _CODE_AFTER.match(text, end, end + 16):
             continue
-        found = _numbers(run[0])
-        if labelled and not found and sum(map(str.isdigit, run[0])) <= 15:
+        found = _numbers(run)
+        if labelled and not found and sum(map(str.isdigit, run)) <= 15:
             found = ((0, end - start),)
-        yield from ((start + first, start + last) for first, last in found)
+        yield from ((start + opens, start + closes) for opens, closes in found)
 
 
 def _numbers(run: str) -> tuple[Stretch, ...]:

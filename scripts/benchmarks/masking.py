@@ -6,11 +6,12 @@ import random
 import time
 import tracemalloc
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import convlog
-from benchmarks.harness import Figure, Place, conversation, exchange, interleave, ratio
+from benchmarks.harness import Figure, Message, Place, conversation, exchange, interleave, ratio
+from benchmarks.size import corpus
 from convlog import commands
 from lib import planted
 from lib.model import Model, Raw
@@ -37,7 +38,9 @@ def run(place: Place) -> Iterator[Figure | str]:
         yield from _large(masked, place.scaled(30 << 20, 1 << 13))
         yield from _planted(masked, place.scaled(20))
         yield from _false_alarms(masked, place)
-    yield from _scan(place, key)
+    yield from _scan(place, key, "prose", _prose(place.scaled(500, 2)))
+    if os.environ.get("CONVLOG_CORPUS"):
+        yield from _scan(place, key, "support conversations", corpus(place)[0])
 
 
 def _turns(log: convlog.Log) -> Case:
@@ -131,17 +134,24 @@ def _strings(value: object) -> Iterator[str]:
         yield str(value)
 
 
-def _scan(place: Place, key: str) -> Iterator[Figure]:
+def _prose(count: int) -> Iterator[list[Message]]:
     chance = random.Random(3)
+    for _ in range(count):
+        messages = conversation(100, chance)
+        messages[0]["content"] += f" {planted.card(chance)}"
+        yield messages
+
+
+def _scan(place: Place, key: str, what: str, conversations: Iterable[list[Message]]) -> Iterator[Figure]:
     with convlog.open(place.new_url(), key=key, mask=[]) as log:
-        for number in range(place.scaled(500, 2)):
-            messages = conversation(100, chance)
-            messages[0]["content"] += f" {planted.card(chance)}"
+        for number, messages in enumerate(conversations):
             log.session(user=f"user-{number}").append(messages)
         times = interleave(3, {"verify": lambda _: log.verify, "scan": lambda _: log.scan})
         tracemalloc.start()
         events, peak = log.scan().scanned, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     detail = f"{events / times['scan']:,.0f} events a second"
-    yield Figure("Rate of scan, against verify's", times["verify"] / times["scan"], at_least=0.33, detail=detail)
+    yield Figure(
+        f"Rate of scan on {what}, against verify's", times["verify"] / times["scan"], at_least=0.33, detail=detail
+    )
     yield Figure("Memory that scan allocates at its peak", peak / 1e6, "MB", at_most=300)
