@@ -37,7 +37,7 @@ from convlog.importing.copying import Copied
 from convlog.log import Distributed, Log, distribute, migrate, open
 from convlog.past import Past
 from convlog.privacy.erasure import Erasure
-from convlog.privacy.holds import Action
+from convlog.privacy.record import Action
 from convlog.privacy.redaction import Redaction
 from convlog.privacy.scanning import Finding, Scan
 from convlog.privacy.tokens import ROLES, Role, Token
@@ -49,6 +49,7 @@ from convlog.projecting.reports import Rebuilt, Status
 from convlog.proof.exports.reports import Covered, Evidence, Export
 from convlog.proof.methods import verify_evidence
 from convlog.proof.notes import Checkpoint, KeyPair, generate_signing_key, public_key_of
+from convlog.proof.verdicts import FailedRow, Verdict
 from convlog.proof.verify import Verification
 from convlog.recording.calls import Call
 from convlog.recording.recorder import CallRecorder
@@ -90,6 +91,7 @@ __all__ = [
     "ExperimentInfo",
     "Export",
     "Fact",
+    "FailedRow",
     "Feedback",
     "Finding",
     "Fold",
@@ -123,6 +125,7 @@ __all__ = [
     "Transcript",
     "UnavailableError",
     "UserInfo",
+    "Verdict",
     "Verification",
     "ViewRecorder",
     "Words",

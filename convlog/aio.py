@@ -315,6 +315,8 @@ class Log(_Handle[sync.Log]):
     checkpoint = _awaited(sync.Log.checkpoint)
     export = _awaited(sync.Log.export)
     export_evidence = _awaited(sync.Log.export_evidence)
+    verdict = _awaited(sync.Log.verdict)
+    note_damage = _awaited(sync.Log.note_damage)
     note_export = _awaited(sync.Log.note_export)
     import_conversations = _awaited(sync.Log.import_conversations)
     copy_to = _awaited(sync.Log.copy_to)

@@ -64,13 +64,12 @@ def export_file(
     if table is not None:
         which: dict[str, Any] = {"sessions": chosen or None, "user": user, "since": since, "until": until}
         rows = (log.batches if format == "parquet" else log.all_rows)(table, **which, progress=tell)
-        note()
-        if format == "parquet":
-            parquet.write(file, rows)
-        else:
-            csv.write(file, log.columns(table), rows)
+        with note():
+            if format == "parquet":
+                parquet.write(file, rows)
+            else:
+                csv.write(file, log.columns(table), rows)
         return report
-    note()
     left_out = Counter[str]()
     write: Callable[[convlog.Session], int | None]
     if format == "jsonl":
@@ -79,11 +78,12 @@ def export_file(
         write = partial(markdown.write, file)
     else:
         write = partial(fine_tuning.write, file, left_out)
-    for info in named or log.sessions(user=user, oldest_first=True):
-        if format == "fine-tuning" and info.sandbox and not named:
-            left_out["sandbox forks"] += 1
-        elif (count := write(log.session(info.id))) is not None:
-            tell(count)
+    with note():
+        for info in named or log.sessions(user=user, oldest_first=True):
+            if format == "fine-tuning" and info.sandbox and not named:
+                left_out["sandbox forks"] += 1
+            elif (count := write(log.session(info.id))) is not None:
+                tell(count)
     report.left_out = dict(+left_out)
     return report
 

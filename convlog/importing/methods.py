@@ -12,7 +12,7 @@ from convlog.importing.copying import Copied
 from convlog.privacy import targets
 from convlog.progress import Counter, Progress
 from convlog.proof.exports import subjects
-from convlog.repository import admin
+from convlog.proof.exports.noting import ExportNote
 from convlog.repository.handles import LogMethods
 from convlog.sealing.keys import parse_key
 
@@ -56,5 +56,5 @@ class Transfer(LogMethods):
                 advice = "give the target's own key; data under a key is never copied into a store with none"
                 raise WrongKeyError(f"the key does not fit the target, so nothing was copied: {advice}") from None
             copying.check(tenant.name, target)
-            admin.record(tenant, request)  # first, so that the copy holds it too
-            return copying.copy(tenant, target, counter.add)
+            with ExportNote(tenant, request):  # first, so that the copy holds it too
+                return copying.copy(tenant, target, counter.add)

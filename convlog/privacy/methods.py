@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
+from itertools import islice, takewhile
 
 from convlog.domain import values
 from convlog.domain.events import Administered
 from convlog.domain.values import MASK
 from convlog.errors import Error, ForbiddenError, HeldError, InvalidInputError, NotFoundError
-from convlog.privacy import holds, receipts, redaction, rekeying, retention, scanning, targets
+from convlog.privacy import holds, receipts, record, redaction, rekeying, retention, scanning, targets
 from convlog.privacy.erasure import Eraser, Erasure
 from convlog.privacy.finding import Detector
-from convlog.privacy.holds import Action
 from convlog.privacy.reapplying import Reapplier
+from convlog.privacy.record import Action
 from convlog.privacy.redaction import Redaction
 from convlog.privacy.scanning import Scan
 from convlog.privacy.targets import Scope
@@ -203,13 +204,35 @@ class Privacy(LogMethods):
     def actions(self) -> Iterator[Action]:
         """The administrative record, oldest first: holds, erasures, redactions, exports and key changes."""
         tenant = self._ref.find()
-        return holds.as_actions(tenant, admin.events(tenant)) if tenant else iter(())
+        return record.as_actions(tenant, admin.events(tenant)) if tenant else iter(())
 
-    def recent_actions(self, before: int | None = None, limit: int = 50) -> list[Action]:
-        """A page of that record, newest first. To page back, pass `before=page[-1].number`."""
+    def recent_actions(
+        self,
+        before: int | None = None,
+        limit: int = 50,
+        *,
+        action: str | None = None,
+        actor: str | None = None,
+        user: str | None = None,
+        session: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        erased_tenants: bool = True,
+    ) -> list[Action]:
+        """A page of that record, newest first. To page back, pass `before=page[-1].number`.
+
+        `user` covers that user's sessions too. `erased_tenants=False` leaves out earlier tenants of this name.
+        """
         before, limit = values.optional_whole(before, "before"), values.whole(limit, "limit")
-        tenant = self._ref.find()
-        return list(holds.as_actions(tenant, admin.page(tenant, before, limit))) if tenant else []
+        action, actor = values.optional_name(action, "action"), values.optional_name(actor, "actor")
+        user, session = values.optional_name(user, "user"), values.optional_name(session, "session")
+        (first, last), everything = values.period(since, until), values.flag(erased_tenants, "erased_tenants")
+        if (tenant := self._ref.find()) is None:
+            return []
+        entries = record.newest(tenant, before, 0 if everything else admin.overview(tenant).ended, limit)
+        timely = (each for each in takewhile(lambda each: each.micros >= first, entries) if each.micros < last)
+        found = (each for each in timely if action in (None, each.action) and actor in (None, each.actor))
+        return list(record.as_actions(tenant, islice(filter(record.concerning(tenant, user, session), found), limit)))
 
     def change_key(self, key: str | bytes, *, actor: str | None = None, reason: str | None = None) -> None:
         """Give the whole store its first key, or a new one. All that is written later gets new secrets.

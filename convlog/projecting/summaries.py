@@ -88,8 +88,13 @@ def _spent(tenant: Tenant, days: range, user: str | None, counter: Counter) -> I
             group = Group(call.time.date(), call.model or None, None if call.trial else call.user, call.purpose)
             if user in (None, group.user):
                 by_stream[found.stream.id].add(groups.setdefault(group, group), Sums.of(call))
+    ended = admin.overview(tenant).ended  # what an erased tenant spent is not the next one's, of the same name
     for entry in admin.receipted(tenant) if user is None else ():
-        if entry.action in admin.ERASING and (totals := (entry.data or {}).get(spending.ERASED_USAGE)):
+        if (
+            entry.version > ended
+            and entry.action in admin.ERASING
+            and (totals := (entry.data or {}).get(spending.ERASED_USAGE))
+        ):
             for stream in entry.targets:
                 by_stream.pop(stream, None)
             yield from (each for each in spending.from_data(totals) if each[0].day and each[0].day.toordinal() in days)

@@ -2,23 +2,27 @@
 
 import io
 import os
+from contextlib import suppress
+from functools import partial
 from typing import IO
 
 from msgspec.structs import replace
 
 from convlog.domain import values
-from convlog.errors import InvalidInputError
+from convlog.errors import InvalidInputError, TamperedError
 from convlog.privacy import targets
 from convlog.progress import Counter, Progress
-from convlog.proof import notes, verify
+from convlog.proof import notes, verdicts, verify
 from convlog.proof.checkpoints import Signing
 from convlog.proof.exports import subjects
+from convlog.proof.exports.noting import ExportNote
 from convlog.proof.exports.reports import Evidence, Export
 from convlog.proof.notes import Checkpoint, PublicKey
 from convlog.proof.tree import MerkleTree
+from convlog.proof.verdicts import Verdict
 from convlog.proof.verify import Verification
-from convlog.repository import admin
 from convlog.repository.handles import LogMethods
+from convlog.repository.overview import DAMAGE, VERIFY
 from convlog.sealing.streams import SESSION, USER
 
 Note = Checkpoint | str | bytes  # a checkpoint, or its text
@@ -28,16 +32,38 @@ class Proof(LogMethods):
     """`signing_key` defaults to `CONVLOG_SIGNING_KEY`. In `verify`, `public_key` defaults to `CONVLOG_PUBLIC_KEY`."""
 
     def verify(
-        self, *, checkpoint: Note | None = None, public_key: str | bytes | None = None, progress: Progress | None = None
+        self,
+        *,
+        checkpoint: Note | None = None,
+        public_key: str | bytes | None = None,
+        record: bool = False,
+        actor: str | None = None,
+        progress: Progress | None = None,
     ) -> Verification:
         """Check all that is stored for this tenant, and report every problem found.
 
         With a checkpoint, the events that it covers must also be all there, and in their order.
+        It writes nothing, unless `record` is set: then the result goes on the administrative record, for `verdict`.
         """
         if checkpoint is None and public_key is not None:
             raise InvalidInputError("a public key is for checking a checkpoint; give that too")
         opened = None if checkpoint is None else notes.open_checkpoint(checkpoint, _public(public_key))
-        return verify.verify(self._ref, opened, progress)
+        request, tenant = targets.request(VERIFY, actor, None), None
+        with suppress(TamperedError):  # the check reports that
+            tenant = self._ref.find() if values.flag(record, "record") else None
+        check = partial(verify.verify, self._ref, opened, progress)
+        return verdicts.recorded(tenant, request, check) if tenant else check()
+
+    def verdict(self) -> Verdict | None:
+        """The last verification on record and whether it still holds, or None. It verifies nothing itself."""
+        tenant = self._ref.find()
+        return verdicts.standing(tenant) if tenant else None
+
+    def note_damage(self, error: TamperedError, *, actor: str | None = None) -> None:
+        """Put on the administrative record that a read met a tampered row, which ends a good `verdict`."""
+        if not isinstance(error, TamperedError):
+            raise InvalidInputError(f"note_damage takes a TamperedError, not {type(error).__name__}")
+        verdicts.note_damage(subjects.tenant_of(self._ref), targets.request(DAMAGE, actor, None), error)
 
     def checkpoint(
         self,
@@ -71,7 +97,7 @@ class Proof(LogMethods):
 
         request, counter = targets.request("export", actor, reason, {"format": "everything"}), Counter(progress)
         subject = self._subject(file, user, session)
-        with subject.recorded(request):
+        with subject.noted(request), subject.steady():
             archive = Archive(subject, values.from_micros(self._database.now(1)), counter)
             archive.write(file)
         return archive.report
@@ -105,11 +131,12 @@ class Proof(LogMethods):
         request = targets.request("export", actor, reason, {"format": "evidence", "first": first, "last": last})
         subject = self._subject(file, user, session)
         sections = evidence.sections(subject, first or 0, last)
-        with subject.recorded(request):
-            tree, earlier = MerkleTree(subject.tenant, counter), signing.previous.head if signing.previous else None
-            writer = evidence.Writer(subject, file, tree, counter)
-            writer.write(sections, signing.sign(tree), earlier, values.from_micros(self._database.now(1)))
-        writer.sign(signing.signer)
+        with subject.noted(request):
+            with subject.steady():
+                tree, earlier = MerkleTree(subject.tenant, counter), signing.previous.head if signing.previous else None
+                writer = evidence.Writer(subject, file, tree, counter)
+                writer.write(sections, signing.sign(tree), earlier, values.from_micros(self._database.now(1)))
+            writer.sign(signing.signer)
         return writer.report
 
     def note_export(
@@ -120,15 +147,18 @@ class Proof(LogMethods):
         sessions: tuple[str, ...] | list[str] = (),
         actor: str | None = None,
         reason: str | None = None,
-    ) -> None:
-        """Put an export of your own on the administrative record. With no user or session, it is of the tenant."""
+    ) -> ExportNote:
+        """Put an export of your own on the administrative record. With no user or session, it is of the tenant.
+
+        Write the file in a `with` block of the result, and the record says so if that fails.
+        """
         request = targets.request("export", actor, reason, {"format": values.name(format, "format")})
         if not values.is_names(sessions):
             raise InvalidInputError("sessions must be a list of ids")
         named = [(SESSION, id) for id in dict.fromkeys(sessions)] or ([] if user is None else [(USER, user)])
         tenant = subjects.tenant_of(self._ref)
         ids = [targets.require(self._ref, type, values.name(name, type))[1].id for type, name in named]
-        admin.record(tenant, replace(request, targets=ids))
+        return ExportNote(tenant, replace(request, targets=ids))
 
     def _subject(self, file: IO[bytes], user: str | None, session: str | None) -> subjects.Subject:
         _binary(file, "write")

@@ -15,6 +15,8 @@ from convlog.repository import sessions
 from convlog.repository.batches import Batch, start
 from convlog.repository.folding import FoldRunner, Point, advance_saving
 from convlog.repository.history import History, Range
+from convlog.repository.overview import FIRST_DONE as FIRST_DONE
+from convlog.repository.overview import Overview, evolve
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import GENESIS
 from convlog.sealing.streams import ADMIN, SESSION, Stream
@@ -23,7 +25,6 @@ from convlog.stores.records import StreamRow, Tip
 ERASING = ("erase", "expire", "reapply")
 CREATE_TOKEN, REVOKE_TOKEN = "create-token", "revoke-token"
 RECEIPTED = (*ERASING, "redact", "hold", "release", REVOKE_TOKEN)
-FIRST_DONE = "first"  # in the `meta` of an entry that repeats a receipt, the receipt's time
 
 _FOLD_EVERY = 256  # events, after which a writer brings the folds' snapshots up to date
 _KEPT_EXPIRED = 24 * 3600 * 10**6  # microseconds, in case the clock of an entry's writer was ahead
@@ -74,7 +75,8 @@ def _with_receipt(versions: list[int], event: Event) -> list[int]:
 _HOLDS = FoldRunner("_holds", 1, dict, _with_hold, Holds)
 _TOKENS = FoldRunner("_tokens", 2, dict, _with_token, Tokens)
 _RECEIPTS = FoldRunner("_receipts", 1, list, _with_receipt, list[int])
-_FOLDS = (_HOLDS, _TOKENS, _RECEIPTS)
+_OVERVIEW = FoldRunner("_overview", 1, Overview, evolve, Overview)
+_FOLDS = (_HOLDS, _TOKENS, _RECEIPTS, _OVERVIEW)
 
 
 def events(tenant: Tenant) -> Iterator[Administered]:
@@ -108,6 +110,16 @@ def first_done(entry: Administered) -> int:
 def holds(tenant: Tenant) -> Holds:
     held: Holds = _fold(tenant, _HOLDS)
     return held
+
+
+def overview(tenant: Tenant) -> Overview:
+    state: Overview = _fold(tenant, _OVERVIEW)
+    return state
+
+
+def last_number(tenant: Tenant) -> int:
+    found = _find(tenant)
+    return found[1].tip.version if found else 0
 
 
 def tokens(tenant: Tenant) -> Tokens:

@@ -7,7 +7,7 @@ import click
 import convlog
 from convlog.cli import times
 from convlog.cli.options import Settings, command, record_options, require_subject, subject_options
-from convlog.cli.output import counted, err, out, print_json
+from convlog.cli.output import err, out, print_json
 
 
 def _changing_a_hold(change: Callable[..., convlog.Action], done: str) -> click.Command:
@@ -16,7 +16,7 @@ def _changing_a_hold(change: Callable[..., convlog.Action], done: str) -> click.
     def run(settings: Settings, user: str | None, session: str | None, actor: str | None, reason: str | None) -> None:
         require_subject(user, session)
         action = change(settings.open(), user=user, session=session, actor=actor, reason=reason)
-        settings.report(action, f"{done} {_subject(action)}.")
+        settings.report(action, f"{done} {action.scope}.")
 
     return command(run, change.__name__)
 
@@ -36,17 +36,10 @@ def actions(settings: Settings) -> None:
 
 
 def _list(settings: Settings, found: Iterable[convlog.Action]) -> None:
-    rows = ([times.local(a.time), a.action, _subject(a), a.actor or "", a.reason or ""] for a in found)
+    rows = (
+        [times.local(a.time), a.action + " (failed)" * a.failed, a.scope, a.actor or "", a.reason or ""] for a in found
+    )
     if settings.json:
         print_json(found)
     elif not out.table(["TIME", "ACTION", "ON", "ACTOR", "REASON"], rows):
         err.line(("There are none.", "dim"))
-
-
-def _subject(action: convlog.Action) -> str:
-    if action.user is not None:
-        return f"user {action.user!r}"
-    if action.session is not None:
-        return f"session {action.session!r}"
-    counts = action.data if isinstance(action.data, dict) else {}
-    return ", ".join(counted(counts[f"{noun}s"], noun) for noun in ("user", "session") if counts.get(f"{noun}s"))

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 import convlog
 from convlog.cli import files, keys
 from convlog.cli.exits import Code
-from convlog.cli.options import Settings, command
+from convlog.cli.options import Settings, actor_option, command
 from convlog.cli.output import counted, err, out, print_json, progress
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -20,12 +20,14 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 @command
 @click.option("--checkpoint", type=keys.FILE, help="Also check that the events which it covers are all there.")
 @keys.public_key_option
-def verify(settings: Settings, checkpoint: str | None, public_key: str | None) -> None:
+@click.option("--record", is_flag=True, help="Put the result on the administrative record, for the inspector.")
+@actor_option
+def verify(settings: Settings, checkpoint: str | None, public_key: str | None, record: bool, actor: str | None) -> None:
     """The exit code is 1 if anything was changed."""
     note, key = None if checkpoint is None else keys.small_file(checkpoint), keys.public(public_key)
     log = settings.open()
     with progress("Verifying", "events") as advance:
-        report = log.verify(checkpoint=note, public_key=key, progress=advance)
+        report = log.verify(checkpoint=note, public_key=key, record=record, actor=actor, progress=advance)
     if report.ok and report.unknown_tenant:
         raise convlog.NotFoundError(f"there is no tenant {log.tenant!r} in this store, so nothing was checked")
     if settings.json:

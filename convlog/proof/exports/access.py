@@ -13,8 +13,9 @@ from convlog.domain.events import Event, FactReturned, ProfileUpdated
 from convlog.progress import Counter
 from convlog.proof.exports import page
 from convlog.proof.exports.bodies import Room, Speller
-from convlog.proof.exports.page import HtmlPage, StandingEvents
+from convlog.proof.exports.page import HtmlPage
 from convlog.proof.exports.reports import Export
+from convlog.proof.exports.standing import StandingEvents
 from convlog.proof.exports.subjects import Subject
 from convlog.recording.bodies import Body
 from convlog.repository import users
@@ -75,22 +76,25 @@ class Archive:
         write(msgspec.json.encode(head | {"memory": self._memory})[:-1] + b',\n"facts":')
         _list(write, ({"session": fact.session, **_described(fact)} for fact in self._facts()))
         write(b',\n"events":')
-        _list(write, self._counted(subject.user, []) if subject.user else iter(()))
+        _list(write, self._counted(subject.user, StandingEvents(), []) if subject.user else iter(()))
         write(b',\n"sessions":[')
+        parents: dict[int, StandingEvents] = {}
         for number, (info, row) in enumerate(subject.sessions):
             write(b",\n" if number else b"\n")
-            self._session(write, info, row)
+            transcript = StandingEvents(parents.get(row.parent), row.base)
+            if row.id in subject.opened:
+                parents[row.id] = transcript
+            self._session(write, info, row, transcript)
         write(b"]}\n")
 
-    def _session(self, write: Write, info: SessionInfo, row: StreamRow) -> None:
+    def _session(self, write: Write, info: SessionInfo, row: StreamRow, transcript: StandingEvents) -> None:
         retracted: list[int] = []
         deleted = b',"deleted":true' if row.is_gone else b""
         write(msgspec.json.encode(info)[:-1] + deleted + b',"events":')
-        _list(write, self._counted(row, retracted))
+        _list(write, self._counted(row, transcript, retracted))
         write(b',"retracted":' + msgspec.json.encode(sorted(retracted)) + b"}")
 
-    def _counted(self, row: StreamRow, retracted: list[int]) -> Iterator[dict[str, Any]]:
-        transcript = StandingEvents()
+    def _counted(self, row: StreamRow, transcript: StandingEvents, retracted: list[int]) -> Iterator[dict[str, Any]]:
         for event, body in self._counter.counting(self._events(row)):
             retracted += transcript.apply(event)
             self.report.events += 1

@@ -2,10 +2,8 @@
 
 import html
 import re
-from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +11,9 @@ import msgspec
 
 from convlog.domain import events
 from convlog.domain.events import Event, MessageAppended, Recorded, Retracted
-from convlog.domain.transcript import Transcript
 from convlog.domain.values import from_micros
 from convlog.proof.exports.lineage import Lineage
+from convlog.proof.exports.standing import StandingEvents
 from convlog.recording.bodies import Body
 
 START = b"<!doctype html>\n"
@@ -70,28 +68,11 @@ def payload(event: Event) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in events.ROW_FIELDS}
 
 
-class StandingEvents(Transcript[int]):
-    """Follows which of the given events' messages are still in the transcript.
-
-    An export may start at a fork point or within a session, so a replacement may be the first that it sees of a place.
-    """
-
-    def __init__(self) -> None:
-        super().__init__(attrgetter("version"))
-
-    def apply(self, event: Event) -> Sequence[int]:
-        if not isinstance(event, events.MessageReplaced) or self.index(event.place) is not None:
-            return super().apply(event)
-        index = bisect_left(self.places, event.place)
-        self.places.insert(index, event.place)
-        self.kept.insert(index, event.version)
-        return ()
-
-
 class HtmlPage:
     def __init__(self, write: Callable[[bytes], object], title: str) -> None:
         self._write, self._standing = write, StandingEvents()
         self._sections: list[Lineage[tuple[int, str]]] = []  # each with its number and its title
+        self._transcripts: list[StandingEvents] = []  # one for each section
         write(START)
         self.html(
             f'<html lang="en"><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
@@ -112,7 +93,8 @@ class HtmlPage:
         """Start a section and return its index. A fork `continues` the section at an index, from a version."""
         parent, base = (self._sections[continues[0]], continues[1]) if continues else (None, -1)
         self._sections.append(section := Lineage((len(self._sections) + 1, title), parent, base))
-        self._standing = StandingEvents()
+        self._standing = StandingEvents(self._transcripts[continues[0]] if continues else None, base)
+        self._transcripts.append(self._standing)
         self.html(f"<h2>{text(title)}</h2>")
         if section.source:
             above = f"{self._link(base)} of <bdi>{text(section.source.value[1])}</bdi>"
@@ -146,7 +128,9 @@ class HtmlPage:
         if gone:  # they are already written, so a rule marks them
             self.html(f'<p class="note">No longer in the transcript: {", ".join(map(self._link, gone))}</p><style>')
             for version in gone:
-                self.html(f'#{self._id(version)} header::after {{ content: " · taken back at v{event.version}"; }}')
+                inherited = version <= self._sections[-1].base  # then it may still stand where it is shown
+                place, when = (" b", "in a fork") if inherited else ("", f"at v{event.version}")
+                self.html(f'#{self._id(version)} header{place}::after {{ content: " · taken back {when}"; }}')
         self.html("</style></article>" if gone else "</article>")
 
     def _message(self, event: MessageAppended, fields: dict[str, Any]) -> str:

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from convlog.domain.events import Administered
 from convlog.errors import ConflictError, ErasedError, NotFoundError, TamperedError
 from convlog.privacy import targets
+from convlog.proof.exports.noting import ExportNote
 from convlog.recording import reading
 from convlog.recording.bodies import Read
-from convlog.repository import admin, listing
+from convlog.repository import listing
 from convlog.repository.handles import TenantRef
 from convlog.repository.history import History
 from convlog.repository.listing import SessionInfo
@@ -54,10 +55,12 @@ class Subject(msgspec.Struct):
         history = cache(lambda: self.history(row))
         return lambda: reading.Reader(history(), last)
 
+    def noted(self, request: Administered) -> ExportNote:
+        return ExportNote(self.tenant, replace(request, targets=[self.rows[0].id]))
+
     @contextmanager
-    def recorded(self, request: Administered) -> Iterator[None]:
-        """The record comes first, since an export that breaks off has still let data out."""
-        admin.record(self.tenant, replace(request, targets=[self.rows[0].id]))
+    def steady(self) -> Iterator[None]:
+        """Refuse what was written if a removal or a deletion reached the subject meanwhile."""
         try:
             yield
         except (TamperedError, ErasedError):
