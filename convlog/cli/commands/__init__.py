@@ -52,7 +52,7 @@ TOPICS = {
         "erase": ("erasure", "Erase a user, a session with its forks, or a tenant, for good."),
         "expire": ("erasure", "Erase what was deleted, or has been inactive for too long."),
         "redact": ("erasure", "Mask a piece of text in all of a user's sessions, for good."),
-        "scan": ("erasure", "Find stored cards, keys and other secrets, and redact them if asked."),
+        "scan": ("erasure", "Find stored cards, keys and other secrets, or redact them."),
         "receipt": ("erasure", "Print receipts for all removals, holds and revocations."),
         "reapply": ("erasure", "After restoring a backup, do again what these receipts cover."),
         "hold": ("holds", "Block the erasure, redaction and expiry of a user or a session."),
