@@ -22,6 +22,14 @@ def _no_settings_from_the_environment(monkeypatch):
         monkeypatch.delenv(f"CONVLOG_{name}", raising=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_other_server_beside_citus():
+    with pytest.MonkeyPatch.context() as patch:
+        if CITUS_URL:
+            patch.setattr(Cluster, "__init__", lambda *_, **__: pytest.skip("it needs a server of its own"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def cluster():
     """Shared by many tests. One that stops or crashes a server starts its own.

@@ -52,11 +52,11 @@ def settle(store: Store, tenants: Collection[int], patience: float) -> set[int]:
     For the others, no position below an end that was read before this call can still commit. Writers never wait
     for this, and a gap is never skipped on a timer.
     """
-    waiting = {append for append in queries.appends_under_way(store) if append.tenant in tenants}
+    waiting = {append for append in queries.appends_under_way(store, tenants) if append.tenant in tenants}
     deadline, pause = time.monotonic() + patience, 0.001
     while waiting and time.monotonic() < deadline:
         time.sleep(pause := min(pause * 1.5, 0.1))
-        waiting &= queries.appends_under_way(store)
+        waiting &= queries.appends_under_way(store, tenants)
     return {tenant for tenant, _ in waiting}
 
 

@@ -8,6 +8,7 @@ import itertools
 import os
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -99,6 +100,8 @@ class Citus:
     def drop_database(self, url: str) -> None:
         self._made.remove(name := url.rpartition("/")[2])
         for node in self._nodes():
+            with suppress(psycopg.errors.ObjectInUse):  # Citus's process there can miss a signal while it starts
+                node.execute(f"DROP DATABASE {name} WITH (FORCE)")
             node.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
     def _create(self, template: str) -> str:

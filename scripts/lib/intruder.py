@@ -7,9 +7,13 @@ from pathlib import Path
 
 import psycopg
 
+from lib.citus import CITUS_URL
 from lib.cluster import bin_folder
 
 REFUSALS = (psycopg.Error, sqlite3.Error)
+_PAST_WORKERS_TRIGGERS = (
+    "SET LOCAL citus.propagate_set_commands = 'local'; SET LOCAL session_replication_role = replica"
+)
 
 
 def sqlite_path(url):
@@ -25,10 +29,18 @@ def stored_table(url, name):
 class Intruder:
     """Each statement commits at once. Tables need no schema, and `?` marks a parameter."""
 
-    def __init__(self, connection):
+    def __init__(self, connection, before_changes=""):
+        self._before_changes = before_changes
         self._connection, self._sqlite = connection, isinstance(connection, sqlite3.Connection)
 
     def sql(self, statement, *parameters):
+        if self._before_changes and statement.startswith(("INSERT", "UPDATE", "DELETE")):
+            with self._connection.transaction():
+                self._connection.execute(self._before_changes)
+                return self._run(statement, parameters)
+        return self._run(statement, parameters)
+
+    def _run(self, statement, parameters):
         cursor = self._connection.execute(statement if self._sqlite else statement.replace("?", "%s"), parameters)
         return cursor.fetchall() if cursor.description else []
 
@@ -76,7 +88,7 @@ def intrude(url, triggers=False):
         with psycopg.connect(url, autocommit=True, options="-c search_path=convlog") as connection:
             if not triggers:
                 connection.execute("SET session_replication_role = replica")
-            yield Intruder(connection)
+            yield Intruder(connection, _PAST_WORKERS_TRIGGERS if CITUS_URL and not triggers else "")
 
 
 def contents(url):

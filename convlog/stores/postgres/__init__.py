@@ -13,7 +13,7 @@ from convlog.stores.postgres import loads, schema
 from convlog.stores.postgres.connections import Connections
 from convlog.stores.postgres.driver import Connection
 from convlog.stores.postgres.tables import PostgresTables
-from convlog.stores.records import Located, News, Recent, Snapshot, Span, StreamRow, Write, as_json
+from convlog.stores.records import End, Located, News, Recent, Snapshot, Span, StreamRow, Write, as_json
 
 # Each of these only calls a function, so its plan cannot go bad.
 _HOT = {"tip", "news", "load", "keyed", "find", "select", "snapshot", "append"}
@@ -39,7 +39,7 @@ def _for_postgres(text: str) -> str:
     to the estimate.
     """
     text = text.replace("tenant convlog.among(:ids)", "tenant = ANY (convlog.id_array(:ids))")
-    twice = "tenant IN (:tenant, (SELECT :tenant)) AND tenant + 0 = :tenant"
+    twice = "tenant IN (:tenant, (SELECT :tenant::bigint)) AND tenant + 0 = :tenant"
     text = re.sub(r"\btenant = :tenant(?= AND \w+ convlog\.among)", twice, text)
     text = text.replace("tenant + 0 = :tenant", "tenant = :tenant::bigint::numeric")
     return text.replace("convlog.among(:ids)", "= ANY (ARRAY(SELECT id FROM convlog.ids(:ids)))")
@@ -140,6 +140,11 @@ class PostgresStore(Store):
             "load", tenant=tenant, name=None, user=None, spans=as_json(spans), **loads.limits(fold, messages)
         )
         return loads.located(rows, fold, None).recent
+
+    def ends(self, tenants: Iterable[int]) -> dict[int, End]:
+        if len(ids := [*tenants]) != 1:
+            return super().ends(ids)
+        return {id: End(position, epoch) for id, epoch, position in self.query("feed_end", tenant=ids[0])}
 
     def taken(self, tenant: int, names: list[bytes]) -> set[bytes]:
         return {name for (name,) in self.query("taken", tenant=tenant, names=names)}

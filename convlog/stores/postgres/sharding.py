@@ -44,6 +44,7 @@ def place(store: "PostgresStore", shards: int | None = None) -> None:
         store.execute(f"LOCK TABLE {', '.join(tables)}")
     if _EVENTS in tables:
         store.execute_named("move_tenant_names")
+        store.execute_named("guard_shards")
     elif shards not in (None, present := store.query("shard_counts")[0][0]):
         raise InvalidInputError(f"this store already has {present} shards; leave the number out to keep them")
     # Citus shards one table at a time, and a foreign key cannot join a sharded table with one that is not.
@@ -61,7 +62,9 @@ def place(store: "PostgresStore", shards: int | None = None) -> None:
         store.query("drop_unsharded_rows", table=table)
     for _, create in attachments:
         store.execute(create)
-    for function, routed, generic in store.query("unplaced_functions"):
+    for function, routed, generic, viewing in store.query("unplaced_functions"):
         if generic:  # Citus needs a tenant's value to plan any statement that reads more than one table
             store.execute(f"ALTER FUNCTION {function} RESET plan_cache_mode")
+        if viewing:  # Citus copies a view to a worker without its grants. Whoever may call these may read its tables
+            store.execute(f"ALTER FUNCTION {function} SECURITY DEFINER SET search_path = pg_catalog, pg_temp")
         store.query("route_function" if routed else "copy_function", function=function)

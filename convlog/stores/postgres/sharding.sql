@@ -47,6 +47,12 @@ INSERT INTO convlog.tenant_names (name, id) SELECT name, tenant FROM convlog.ten
 ALTER TABLE convlog.tenants DROP CONSTRAINT IF EXISTS tenants_name_key;
 CREATE OR REPLACE FUNCTION convlog.sharded() RETURNS boolean LANGUAGE sql IMMUTABLE AS 'SELECT true';
 
+-- name: guard_shards
+-- `append_only` is a trigger for each statement, which a shard does not get.
+CREATE OR REPLACE TRIGGER append_only_rows BEFORE DELETE
+OR UPDATE OF tenant, stream, position, micros, owner, version, revision, replaces, schema, kind, digest, link
+ON convlog.events FOR EACH ROW EXECUTE FUNCTION convlog.refuse();
+
 -- name: shard_events
 SELECT create_distributed_table('convlog.events', 'tenant', colocate_with => 'none', shard_count => :shards::integer);
 
@@ -62,13 +68,15 @@ SELECT truncate_local_data_after_distributing_table(:table::text::regclass);
 SELECT citus_add_local_table_to_metadata(:table::text::regclass);
 
 -- name: unplaced_functions
--- The functions that are not yet as a cluster needs them: whether each takes a tenant first, and forces generic plans.
-SELECT oid::regprocedure::text, routed, generic FROM (
+-- The functions that are not yet as a cluster needs them: whether each takes a tenant first, forces generic plans,
+-- and only reads, through a view, with its caller's rights.
+SELECT oid::regprocedure::text, routed, generic, routed AND viewing FROM (
     SELECT p.oid, coalesce(p.proargnames[1] = '_tenant', false) AS routed, o.objid, o.force_delegation,
-           coalesce('plan_cache_mode=force_generic_plan' = ANY (p.proconfig), false) AS generic
+           coalesce('plan_cache_mode=force_generic_plan' = ANY (p.proconfig), false) AS generic,
+           NOT p.prosecdef AND p.provolatile = 's' AND strpos(p.prosrc, 'convlog.directory') > 0 AS viewing
     FROM pg_proc p LEFT JOIN pg_dist_object o ON o.classid = 'pg_proc'::regclass AND o.objid = p.oid
     WHERE p.pronamespace IN ('convlog'::regnamespace, 'convlog_views'::regnamespace) AND p.prokind = 'f'
-) f WHERE objid IS NULL OR generic OR routed AND force_delegation IS NOT TRUE ORDER BY oid;
+) f WHERE objid IS NULL OR generic OR routed AND (viewing OR force_delegation IS NOT TRUE) ORDER BY oid;
 
 -- name: copy_function
 SELECT create_distributed_function(:function::text::regprocedure);

@@ -3,3 +3,9 @@ SELECT coalesce(sum(taken), 0) FROM convlog.last_positions(NULL) taken;
 
 -- name: storable
 SELECT convlog.can_store(c) FROM unnest(:characters::bytea[]) WITH ORDINALITY AS listed(c, place) ORDER BY place;
+
+-- name: feed_end
+-- As `feed_ends`, for one tenant. On a cluster it asks only that tenant's node.
+SELECT tenant, epoch, coalesce((
+    SELECT position FROM convlog.events WHERE tenant = :tenant AND position > 0 ORDER BY position DESC LIMIT 1
+), 0) FROM convlog.tenants WHERE tenant = :tenant;

@@ -1,0 +1,166 @@
+"""A store on a Citus cluster. All but the first two tests need CONVLOG_TEST_CITUS."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+import convlog
+from convlog.stores import sql
+from convlog.stores.postgres import sharding
+from lib import citus
+from lib.intruder import contents
+from support.samples import say
+from support.workers import in_threads
+
+on_citus = pytest.mark.skipif(not citus.CITUS_URL, reason="CONVLOG_TEST_CITUS is not set")
+
+
+@pytest.fixture
+def plain_url(cluster):
+    """A database of the cluster with one worker, and no store yet."""
+    url = cluster.plain_database(workers=1)
+    yield url
+    cluster.drop_database(url)
+
+
+def tenant_id(log):
+    return log._ref.find().id
+
+
+def test_distribute_says_what_a_store_lacks(cli, url):
+    if citus.CITUS_URL and url.startswith("postgres"):
+        pytest.skip("it lacks nothing")
+    done = cli("distribute")
+    assert done.code and ("CREATE EXTENSION citus" if url.startswith("postgres") else "only a Postgres") in done.err
+
+
+@pytest.mark.parametrize("shards", [0, -1, "4", True])
+def test_a_bad_number_of_shards_is_refused(shards):
+    with pytest.raises(convlog.InvalidInputError, match="shards must be"):
+        convlog.distribute("postgresql://127.0.0.1:1/none", shards=shards)
+
+
+@on_citus
+def test_a_populated_store_goes_on_through_an_interruption_a_new_worker_and_a_migration(
+    cluster, plain_url, monkeypatch
+):
+    name = plain_url.rpartition("/")[2]
+    for role in ("owner", "app"):
+        citus.run(plain_url, f"CREATE ROLE {role}_{name} LOGIN PASSWORD '{cluster.password}'")
+    citus.run(plain_url, f"GRANT CREATE ON DATABASE {name} TO owner_{name}")
+    owner, app = (plain_url.replace("//postgres:", f"//{role}_{name}:") for role in ("owner", "app"))
+    convlog.migrate(owner, app_role=f"app_{name}")
+    with convlog.open(app) as log:
+        log.session("chat", user="alice").append(say("before"))
+        log.catch_up("search")
+        signer = convlog.generate_signing_key().private
+        checkpoint, before = log.checkpoint(signer), contents(plain_url)
+
+        with pytest.raises(convlog.ForbiddenError, match="owner"):
+            convlog.distribute(app)
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(sharding, "place", lambda *given, place=sharding.place: (place(*given), 1 / 0))
+            convlog.distribute(owner)
+        assert contents(plain_url) == before
+        assert convlog.distribute(owner, shards=3) == convlog.distribute(owner) == convlog.Distributed(3, 1)
+        with pytest.raises(convlog.InvalidInputError, match="already has 3 shards"):
+            convlog.distribute(owner, shards=4)
+        assert contents(plain_url) | {"tenant_names": []} == before
+        assert citus.run(
+            plain_url, "SELECT pg_relation_size('convlog.events'), pg_relation_size('convlog_views.search')"
+        ) == [(0, 0)]
+
+        citus.run(plain_url, "SELECT citus_add_node(%s, %s)", *cluster.workers[1])
+        citus.move(plain_url, tenant_id(log), mode="block_writes")
+        log.session("chat").fork(id="fork").append(say("after"))
+        log.rebuild("search")
+        assert len(log.search("before")) == len(log.search("after")) == 1
+        assert log.checkpoint(signer, previous=checkpoint).size > checkpoint.size and log.verify().ok
+
+    later = [
+        "CREATE TABLE convlog.later (tenant bigint PRIMARY KEY)",
+        "ALTER TABLE convlog.events ADD COLUMN later integer",
+        "CREATE FUNCTION convlog.port(_tenant bigint) RETURNS integer LANGUAGE plpgsql "
+        "AS $$BEGIN RETURN inet_server_port(); END$$",
+    ]
+    with convlog.open(app) as log:
+        assert len(log.session("fork").window()) == 2
+        monkeypatch.setattr(sql, "pending_migrations", lambda *_: [(0, later)])
+        convlog.migrate(owner)
+        assert citus.run(app, f"SELECT * FROM convlog.port({tenant_id(log)})") == [(cluster.workers[1][1],)]
+    assert citus.run(app, "SELECT * FROM convlog.later") == []
+    assert citus.run(
+        app, "SELECT partmethod FROM pg_dist_partition WHERE logicalrelid = 'convlog.later'::regclass"
+    ) == [("h",)]
+
+
+@on_citus
+def test_the_feed_gives_each_event_once_while_writers_race_and_their_shard_moves(postgres_url):
+    done = threading.Event()
+
+    def write(name):
+        chat, count = log.session(name), 0
+        while not done.wait(0.01):
+            chat.append([say(f"{name} {count + n}") for n in range(1 + count % 2)])
+            count += 1 + count % 2
+        return count
+
+    def read():
+        seen = []
+        while not done.wait(0.01):
+            seen += [position for position, _ in log.feed(seen[-1] if seen else 0)]
+        return seen
+
+    with convlog.open(postgres_url) as log, ThreadPoolExecutor(4) as threads:
+        log.session("first").append(say("hello"))
+        writers, reader = [threads.submit(write, name) for name in "abc"], threads.submit(read)
+        try:
+            for mode in ("force_logical", "block_writes", "force_logical"):
+                citus.move(postgres_url, tenant_id(log), mode=mode)
+        finally:
+            done.set()
+        assert [writer.result() for writer in writers] == [len(log.session(name).messages()) for name in "abc"]
+        seen = reader.result()
+        assert len(seen) > 20 and seen == [position for position, _ in log.feed(0) if position <= seen[-1]]
+        assert log.verify().ok
+
+
+@on_citus
+def test_racing_processes_make_one_tenant_of_a_name(postgres_url):
+    def write(index, together):
+        with convlog.open(postgres_url, tenant="acme") as log:
+            together()
+            log.session(f"chat{index}").append(say("hello"))
+            return tenant_id(log)
+
+    assert len(set(in_threads(4, write))) == 1
+    assert citus.run(postgres_url, "SELECT count(*) FROM convlog.tenants") == [(1,)]
+
+
+@on_citus
+def test_a_client_is_sent_from_a_worker_to_the_coordinator(cluster, postgres_url):
+    with pytest.raises(convlog.UnavailableError, match="connect to the coordinator"):
+        convlog.open(citus.on_node(postgres_url, cluster.workers[0]))
+
+
+@on_citus
+def test_an_append_that_runs_away_from_its_shard_is_refused(postgres_url):
+    with convlog.open(postgres_url) as log:
+        log.session("chat").append(say("hello"))
+    [row] = citus.run(postgres_url, "SELECT tenant, stream, version, link, version + 1 FROM convlog.streams")
+    unrouted = "SELECT convlog.append(%s, %s, 0, %s, %s, %s, '', 0, '[[]]', '', NULL) WHERE random() < 2"
+    with pytest.raises(psycopg.errors.SerializationFailure, match="does not hold its tenant"):
+        citus.run(postgres_url, unrouted, *row)
+
+
+@on_citus
+@pytest.mark.parametrize(("asked", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
+def test_a_connections_durability_and_the_lock_timeout_reach_the_worker(postgres_url, asked, used):
+    check = f"""ALTER TABLE convlog.events ADD CHECK (
+        current_setting('synchronous_commit') = '{used}' AND current_setting('lock_timeout') IN ('100ms', '7s'))"""
+    citus.run(postgres_url, check)
+    with convlog.open(f"{postgres_url}?options=-csynchronous_commit%3D{asked}%20-clock_timeout%3D7s") as log:
+        log.session("chat", user="alice").append(say("alone"))
+        log.session("chat").delete()  # in a transaction
