@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+import os
 import secrets
 import threading
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from litestar.exceptions import NotAuthorizedException, PermissionDeniedExceptio
 
 import convlog
 from convlog import Role, Token
+from convlog.server.problems import DamagedEntry
 from convlog.waiting import Workers
 
 T = TypeVar("T")
@@ -48,6 +50,11 @@ class Caller:
     def name(self) -> str:
         return self.token.name
 
+    @property
+    def signs(self) -> bool:
+        """Whether this server has a key to sign evidence with."""
+        return Gate.of(self.request).signing_key is not None
+
     def may(self, role: Role) -> bool:
         return self.token.may(role)
 
@@ -58,6 +65,12 @@ class Caller:
         self.noted = True
         return Gate.of(self.request).views.note(self.token, page, session=session, user=user, query=query, batch=batch)
 
+    def met(self, error: Exception) -> None:
+        """If an error is of a tampered row, put that on the record, so that no process still shows a good verdict."""
+        if isinstance(error, convlog.TamperedError):
+            with suppress(convlog.Error):  # the record may be what is damaged; the first error is the one to report
+                Gate.of(self.request).log.for_tenant(self.token.tenant).note_damage(error, actor=self.name)
+
     def started(self, id: str) -> convlog.Session:
         """Open a session, or raise if it has not started. Reading it as empty would hide a mistyped id."""
         chat = self.log.session(id)
@@ -67,8 +80,10 @@ class Caller:
 
 
 class Gate:
-    def __init__(self, log: convlog.Log, run_token: str | None, secret: str, cookie: str) -> None:
-        self.log, self.cookie = log, cookie
+    def __init__(
+        self, log: convlog.Log, run_token: str | None, secret: str, cookie: str, signing_key: str | bytes | None
+    ) -> None:
+        self.log, self.cookie, self._signing_key = log, cookie, signing_key
         self.views = convlog.ViewRecorder(log)
         self._seal = Fernet(base64.urlsafe_b64encode(_hash(f"cookie {secret}")))
         self._for_this_run = {}
@@ -82,6 +97,10 @@ class Gate:
     def of(request: AnyRequest) -> "Gate":
         gate: Gate = request.app.state.gate
         return gate
+
+    @property
+    def signing_key(self) -> str | bytes | None:
+        return (os.environ.get("CONVLOG_SIGNING_KEY") or None) if self._signing_key is None else self._signing_key
 
     def close(self) -> None:
         """Drop the work that has not begun. Waiting for the rest could block the event loop for ever."""
@@ -119,7 +138,10 @@ class Gate:
 
     def check(self, secret: str) -> Token:
         hashed = _hash(secret)
-        token = self._for_this_run.get(hashed) or self.log.authenticate(secret)
+        try:
+            token = self._for_this_run.get(hashed) or self.log.authenticate(secret)
+        except convlog.TamperedError as error:
+            raise DamagedEntry.of(error) from None
         if token is None:
             self._seen.pop(hashed, None)
             raise NotAuthorizedException("the token is unknown, has expired or was revoked")

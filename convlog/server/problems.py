@@ -29,6 +29,18 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
 _CODES = {401: "unauthenticated", 403: "forbidden", 404: "not-found", 405: "wrong-method", 413: "too-large"}
 
 
+class DamagedEntry(convlog.TamperedError):
+    """An entry of the administrative record failed its check. It says only which, so anyone may be told."""
+
+    @classmethod
+    def of(cls, error: convlog.TamperedError) -> convlog.TamperedError:
+        """For an error from reading the record. One that is about something else is returned as it is."""
+        return cls(error.cause, None, error.version) if error.session is None and error.version is not None else error
+
+    def __str__(self) -> str:
+        return f"entry {self.version} of the administrative record was changed or removed"
+
+
 class Problem(msgspec.Struct, kw_only=True):
     type: str = "about:blank"
     title: str
@@ -49,7 +61,11 @@ def describe(error: Exception, token: convlog.Token | None) -> Problem:
     elif isinstance(error, convlog.Error):
         status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
         trusted = token is not None and (token.user is None or status < 500)
-        detail = str(error) if trusted else "the store cannot be used; the server's log says why"
+        detail = (
+            str(error)
+            if trusted or isinstance(error, DamagedEntry)
+            else "the store cannot be used; the server's log says why"
+        )
         if status >= 500 or not trusted:
             _log.error("a request failed: %s", failures.summary(error))
     else:

@@ -13,7 +13,7 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.params import HeaderParameter, QueryParameter
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from convlog import Role, UnavailableError
+from convlog import Role, TamperedError, UnavailableError
 from convlog.server.gate import AnyRequest, Caller, Gate, is_api
 
 ARRIVED = "convlog_arrived"  # in a request's state: when its route took it
@@ -43,7 +43,11 @@ def route(
         query, headers = _taken(hints, QueryParameter), _taken(hints, HeaderParameter)
 
         def run(caller: Caller, given: dict[str, Any]) -> Any:
-            answer = work(caller, **given)
+            try:
+                answer = work(caller, **given)
+            except TamperedError as error:
+                caller.met(error)
+                raise
             if is_read and not caller.noted:
                 session = given.get("session")
                 caller.saw(

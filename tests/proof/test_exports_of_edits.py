@@ -19,6 +19,6 @@ def test_a_forks_own_replacements_are_marked_as_taken_back(log, chat):
     log.export_evidence(evidence := io.BytesIO(), signing_key=convlog.generate_signing_key().private, user="alice")
     files = zipfile.ZipFile(archive)
     sessions = json.loads(files.read("record.json"))["sessions"]
-    assert {each["id"]: each["retracted"] for each in sessions} == {"chat": [], "fork": [first, second]}
+    assert {each["id"]: each["retracted"] for each in sessions} == {"chat": [], "fork": [1, 2, 3, first, second]}
     for page in (files.read("record.html"), evidence.getvalue()):
         assert list(map(int, re.findall(rb"#s\d+v(\d+) header::after", page))) == [first, second]

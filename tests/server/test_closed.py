@@ -19,6 +19,8 @@ WRITE |= {"POST /v1/switch"}
 REVIEW = {"POST /v1/review", "POST /v1/approve", "POST /v1/deny"}
 ADMIN = {"GET /metrics", "POST /v1/erase", "GET /record", "GET /v1/tokens", "POST /v1/grant", "POST /v1/revoke"}
 ADMIN |= {"POST /v1/scan"}
+ADMIN |= {"GET /record/holds"}
+REVIEW |= {"POST /approvals/{key}"}
 BODIES = {
     "feedback": {"version": 1, "score": 1},
     "review": {"version": 1, "score": 1},
@@ -55,10 +57,10 @@ def routes(app):
     return sorted(found - {"GET /v1", "GET /v1/{path}"})  # the framework's own answers to an unknown path
 
 
-def visit(client, route, expect=1, started=1):
+def visit(client, route, expect=1, started=1, word="parcel"):
     """A request that would succeed for the owner of `order-7`."""
     method, path = route.split()
-    key = "alice" if path.startswith("/users") else "order-7"
+    key = {"users": "alice", "experiments": "x"}.get(path.split("/")[1], "order-7")
     path = path.format(key=key, other="retry", version=5, name="icon.svg")
     query = QUERIES.get(path, {"session": "order-7"}) if path.startswith("/v1") else {"q": "Where", "form": "archive"}
     query = {} if path == "/metrics" else query
@@ -66,6 +68,8 @@ def visit(client, route, expect=1, started=1):
         bodies = BODIES | {"undo": {"expect": expect}, "finish-tool": {"started": started}}
         body = bodies.get(path.rpartition("/")[2], {}) if method == "POST" else None
         return client.request(method, path, params=query, json=body)
+    if path.startswith("/approvals"):  # the request that `converse` made
+        return client.post(path, data={"approval": word, "decision": "deny", "_csrf_token": csrf(client)})
     return client.post(path, params=query, data={"at": 1, "_csrf_token": csrf(client)})
 
 
@@ -110,7 +114,7 @@ def test_every_route_refuses_no_token_a_weaker_role_and_another_tenant(site, ten
 
     for route in sorted(closed, key="POST /v1/delete".__eq__):  # so the refusals were of good requests
         client = owner if route in ADMIN else writer if route in WRITE else reviewer if route in REVIEW else reader
-        response = visit(client, route, expect=chat.version, started=started)
+        response = visit(client, route, expect=chat.version, started=started, word="classified")
         assert response.status_code < 400, (route, response.text)
         assert "default-src 'none'" in response.headers["content-security-policy"]
         assert (response.headers["cache-control"], response.headers["referrer-policy"]) == ("no-store", "no-referrer")
@@ -129,7 +133,7 @@ def test_a_form_needs_its_csrf_token_and_its_own_site(tenant, connect):
 def test_the_cookie_hides_the_token_does_not_open_the_api_and_ends_with_it(tenant, connect):
     secret, client = tenant.create_token("bot"), connect()
     cookie = client.post("/sign-in", data={"token": secret}).headers.get_list("set-cookie")[0]
-    assert "HttpOnly" in cookie and "SameSite=strict" in cookie and secret.partition(".")[2] not in cookie
+    assert "HttpOnly" in cookie and "SameSite=lax" in cookie and secret.partition(".")[2] not in cookie
     assert (client.get("/").status_code, client.get("/v1/sessions").status_code) == (200, 401)
     behind_tls = connect().post("/sign-in", data={"token": secret}, headers={"X-Forwarded-Proto": "https"})
     assert "Secure" in behind_tls.headers.get_list("set-cookie")[0] and "Secure" not in cookie
@@ -146,8 +150,8 @@ def test_signing_in_leads_only_to_this_site(tenant, connect, next):
 def test_servers_that_share_a_secret_share_sign_ins_and_a_runs_token_ends_with_it(site, tenant, connect):
     with serving(tenant, secret="s" * 32, run_token="r" * 43) as (one, _), serving(tenant, secret="s" * 32) as (two, _):
         for secret, status in ((tenant.create_token("bot"), 200), ("r" * 43, 401)):
-            [cookie] = signed_in(connect(address=one), secret).cookies.values()
-            sent = {"Cookie": f"convlog{two.rpartition(':')[2]}={cookie}"}
+            [cookie] = signed_in(connect(address=one), secret).cookies.items()
+            sent = {"Cookie": "=".join(cookie)}
             assert connect(address=two).get("/", headers=sent).status_code == status
 
 

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import click
 
 import convlog
-from convlog.cli import stopping, times
+from convlog.cli import keys, stopping, times
 from convlog.cli.monitoring import Monitoring, monitored
 from convlog.cli.options import Settings, actor_option, command, record_options
 from convlog.cli.output import err, out, print_json
@@ -22,18 +22,24 @@ _log = logging.getLogger("convlog")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8700, show_default=True, help="0 takes a free one.")
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A name by which clients reach it.")
+@click.option(
+    "--signing-key", metavar="FILE", help="The file of the key that signs evidence. Default: CONVLOG_SIGNING_KEY."
+)
 @monitored
-def serve(settings: Settings, host: str, port: int, names: tuple[str, ...], monitoring: Monitoring) -> None:
+def serve(
+    settings: Settings, host: str, port: int, names: tuple[str, ...], signing_key: str | None, monitoring: Monitoring
+) -> None:
     """If the tenant has no token, the address is a sign-in link that lasts for this run."""
     if not all(map(find_spec, ("litestar", "uvicorn", "jinja2", "prometheus_client"))):
         raise click.ClickException("the server is an extra; in your clone of convlog, run: pip install '.[server]'")
     from convlog import server
 
+    key, secret = keys.signing(signing_key, None, None, None)["signing_key"], os.environ.get("CONVLOG_COOKIE_SECRET")
     with server.listen(host, port) as listener:
         log, port = settings.open(create=True), listener.getsockname()[1]
         token = None if log.tokens() else server.run_token()
         hosts = server.host_names(host, port, names)
-        app = server.create_app(log, hosts=hosts, run_token=token, secret=os.environ.get("CONVLOG_COOKIE_SECRET"))
+        app = server.create_app(log, hosts=hosts, run_token=token, secret=secret, signing_key=key)
         url = f"http://{hosts[0]}"
         click.get_current_context().with_resource(stopping.on_signal())
         monitoring.start(log)

@@ -128,8 +128,9 @@ def verify(caller: Caller, data: JSONBody[Verify]) -> Verified:
     """Check all that is stored for the tenant.
 
     It reads every event. With the text of a `checkpoint`, it also finds a cut tail or a restored backup.
+    The result goes on the administrative record, and the inspector shows it.
     """
-    report = caller.log.verify(checkpoint=data.checkpoint, public_key=data.public_key)
+    report = caller.log.verify(checkpoint=data.checkpoint, public_key=data.public_key, record=True, actor=caller.name)
     return msgspec.convert(report, Verified, from_attributes=True)
 
 

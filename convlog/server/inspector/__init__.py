@@ -2,13 +2,22 @@
 
 from litestar import Router
 
-from convlog.server.inspector import downloads, forks, oversight, people, session, signing_in
-from convlog.server.inspector.notes import Notes
-from convlog.server.inspector.rendering import failure
+from convlog.server.inspector import (
+    approvals,
+    downloads,
+    experiments,
+    forks,
+    oversight,
+    people,
+    session,
+    signing_in,
+    status,
+)
+from convlog.server.inspector.failing import failure
 
-__all__ = ["Notes", "failure", "router"]
+__all__ = ["failure", "router"]
 
 
 def router() -> Router:
-    modules = (signing_in, people, session, downloads, forks, oversight)
+    modules = (signing_in, people, session, downloads, forks, approvals, experiments, status, oversight)
     return Router("/", route_handlers=[r for module in modules for r in module.ROUTES], include_in_schema=False)

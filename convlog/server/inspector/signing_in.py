@@ -8,7 +8,8 @@ from litestar.params import URLEncodedBody
 from litestar.response import Redirect
 
 from convlog.server.gate import SIGNED_IN_FOR, AnyRequest, Caller, Gate
-from convlog.server.inspector.rendering import Html, post, sign_in_page
+from convlog.server.inspector.failing import ASKED_FOR
+from convlog.server.inspector.rendering import Html, _page, post
 
 _OWN_PATH = re.compile(r"/(?!sign-)(\w[\w~./-]*)?([?#][!-~]*)?", re.ASCII)
 
@@ -20,19 +21,20 @@ class SignIn(msgspec.Struct):
 
 @litestar.get("/sign-in", opt={"role": None})
 async def form(request: AnyRequest) -> Html:
-    return sign_in_page(request)
+    return _page("sign_in", request, {"refused": False, "next": ""})
 
 
 @litestar.post("/sign-in", status_code=303, opt={"role": None, "exclude_from_csrf": True})
 async def sign_in(request: AnyRequest, data: URLEncodedBody[SignIn]) -> Redirect:
-    """It takes no CSRF token, since the browser's may be from an earlier run. It starts a new one instead."""
+    """It takes no CSRF token, since the browser's may be from an earlier run. It starts a new one instead.
+
+    The cookie is `lax`, so that a link in a ticket opens its page. No form from another site is sent with it.
+    """
     gate, secret = Gate.of(request), data.token.strip()
+    destination = request.scope["state"][ASKED_FOR] = data.next if _OWN_PATH.fullmatch(data.next) else "/"
     await gate.hop(lambda: gate.check(secret))
-    response = Redirect(data.next if _OWN_PATH.fullmatch(data.next) else "/", status_code=303)
-    secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
-    response.set_cookie(
-        gate.cookie, gate.sealed(secret), SIGNED_IN_FOR, secure=secure, httponly=True, samesite="strict"
-    )
+    response = Redirect(destination, status_code=303)
+    response.set_cookie(gate.cookie, gate.sealed(secret), SIGNED_IN_FOR, httponly=True, samesite="lax")
     response.delete_cookie(f"{gate.cookie}_csrf")
     return response
 
