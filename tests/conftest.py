@@ -11,6 +11,7 @@ import convlog
 from convlog.cli import main
 from lib.citus import CITUS_URL, Citus
 from lib.cluster import Cluster
+from support import not_on_citus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -20,6 +21,12 @@ settings.load_profile("seeded")
 def _no_settings_from_the_environment(monkeypatch):
     for name in ("URL", "TENANT", "KEY", "PRICES", "MASK", "EMBEDDING_URL", "EMBEDDING_MODEL", "EMBEDDING_DIMENSIONS"):
         monkeypatch.delenv(f"CONVLOG_{name}", raising=False)
+
+
+def pytest_runtest_setup(item):
+    for part, reason in not_on_citus.REASONS.items() if CITUS_URL else ():
+        if part in item.name:
+            pytest.skip(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,7 +10,7 @@ import convlog
 from convlog.stores import sql
 from convlog.stores.postgres import sharding
 from lib import citus
-from lib.intruder import contents
+from lib.intruder import contents, intrude
 from support.samples import say
 from support.workers import in_threads
 
@@ -137,6 +137,24 @@ def test_racing_processes_make_one_tenant_of_a_name(postgres_url):
 
     assert len(set(in_threads(4, write))) == 1
     assert citus.run(postgres_url, "SELECT count(*) FROM convlog.tenants") == [(1,)]
+
+
+@on_citus
+def test_a_name_is_free_again_only_if_its_record_cannot_be_in_a_prepared_transaction(cluster, postgres_url, app_url):
+    with convlog.open(app_url) as log:
+        log.session("chat").append(say("hello"))
+    with intrude(postgres_url) as intruder:
+        intruder.sql("DELETE FROM tenants")
+    worker = citus.on_node(postgres_url, cluster.workers[0])
+    citus.run(worker, "BEGIN; PREPARE TRANSACTION 'pending'")
+    with convlog.open(app_url) as log:
+        try:
+            with pytest.raises(convlog.UnavailableError, match="yet to commit"):
+                log.session("chat").append(say("too soon"))
+        finally:
+            citus.run(worker, "ROLLBACK PREPARED 'pending'")
+        log.session("chat").append(say("anew"))
+        assert "whose record is gone" in log.verify().problems[0].cause
 
 
 @on_citus
