@@ -11,5 +11,6 @@ REASONS = {
     "test_closing_a_log_ends_a_query_that_is_blocked_on_a_table": "it looks for the wait on the coordinator",
     "test_no_edit_to_the_tiles_changes_what_is_signed": "Citus refuses to change a row's tenant",
     "copy_a_row_from_another_session": "its SQL joins across shards",
+    "test_a_session_that_was_filed_under_the_user_by_an_edit": "its SQL joins across shards",
     "refused_with_the_cause[ALTER TABLE names OWNER": "Citus takes that statement only on its own",
 }
