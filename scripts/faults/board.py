@@ -2,20 +2,27 @@
 
 import os
 import resource
+import socket
 from multiprocessing.sharedctypes import RawArray, RawValue
 from pathlib import Path
 
+from lib.model import Model
 from lib.proxy import Lose
 
 WRITERS = ["writer-1", "writer-2", "writer-3", "writer-4"]
 FOLLOWERS = ["follower-1", "follower-2"]
-WORKERS = [*WRITERS, *FOLLOWERS, "rebuilder", "eraser"]
+UPKEEP = ["rebuilder", "remover", "keychanger"]
+APPLICATIONS = ["caller", "graph"]
+SERVICES = ["upstream", "gateway"]  # these run until they are killed
+WORKERS = [*SERVICES, *WRITERS, *FOLLOWERS, *UPKEEP, *APPLICATIONS]
 _CUTS = [None, *Lose]
 
 
 class Board:
-    def __init__(self, urls: list[str], key: str, journals: Path, appends: int) -> None:
-        self.urls, self.key, self.journals, self.goal = urls, key, journals, appends
+    def __init__(self, urls: list[str], keys: list[str], token: str, journals: Path, appends: int) -> None:
+        """`keys` are the store's first key and its next."""
+        self.urls, self.keys, self.token, self.journals, self.goal = urls, keys, token, journals, appends
+        self.model, self.listener = Model(), socket.create_server(("127.0.0.1", 0))
         self.stopping = RawValue("b")
         self.largest_file = RawValue("q", resource.getrlimit(resource.RLIMIT_FSIZE)[1])
         self._appended, self._outages, self._cuts = (RawArray("q", len(WORKERS)) for _ in range(3))

@@ -3,6 +3,7 @@
 import multiprocessing
 import random
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,34 +12,42 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import convlog
-from faults import journal, workers
-from faults.board import FOLLOWERS, WORKERS, WRITERS, Board
+from faults import journal
+from faults.applications import Caller, Gateway, Graph, Upstream
+from faults.board import APPLICATIONS, FOLLOWERS, SERVICES, UPKEEP, WORKERS, WRITERS, Board
+from faults.citus import Citus
 from faults.journal import Operation
-from faults.servers import Pair, until
+from faults.servers import Pair, paused, until
 from faults.tables import Said, swapped
+from faults.upkeep import Follower, KeyChanger, Rebuilder, Remover
+from faults.writers import Writer
 from lib.proxy import Lose
 
 _PATIENCE = 300  # seconds without progress that count as a hang
 
-# Each fault's share of a run. Every one happens at least once.
-MIXES = {
-    "postgres": {
-        "kill a writer": 300,
-        "kill a follower": 100,
-        "kill the rebuilder or the eraser": 40,
-        "cut before a commit": 250,
-        "cut after a commit": 250,
-        "crash the server": 40,
-        "fail over": 10,
-        "fail over after the standby was away": 10,
-    },
-    "sqlite": {
-        "kill a writer": 550,
-        "kill a follower": 150,
-        "kill the rebuilder or the eraser": 50,
-        "fill the disk": 250,
-    },
+_ROLES = {
+    role.__name__.lower(): role
+    for role in (Writer, Follower, Rebuilder, Remover, KeyChanger, Upstream, Gateway, Caller, Graph)
 }
+_PAST_PATIENCE = 20  # seconds, by which convlog has given up on a silent server
+
+# Each fault's share of a thousand. Every one happens at least once.
+_OF_PROCESSES = {
+    "kill a writer": 220,
+    "kill a follower": 80,
+    "kill a process of upkeep": 40,
+    "kill the proxy or an application": 70,
+    "pause a process": 40,
+}
+_OF_CONNECTIONS = {"cut before a commit": 235, "cut after a commit": 235}
+MIXES = {
+    "postgres": _OF_PROCESSES
+    | _OF_CONNECTIONS
+    | {"pause the server": 30, "crash the server": 30, "fail over": 10, "fail over after the standby was away": 10},
+    "sqlite": _OF_PROCESSES | {"kill a writer": 520, "fill the disk": 250},
+    "citus": _OF_PROCESSES | _OF_CONNECTIONS | {"kill a worker": 40, "move a shard": 40},
+}
+Servers = Pair | Citus | None
 
 
 @dataclass(frozen=True)
@@ -63,18 +72,23 @@ def schedule(store: str, count: int, seed: int) -> list[str]:
 
 @contextmanager
 def run(
-    pair: Pair | None, appends: int, faults: list[str], seed: int, progress: Callable[[int, int], None] | None = None
+    servers: Servers, appends: int, faults: list[str], seed: int, progress: Callable[[int, int], None] | None = None
 ) -> Iterator[Aftermath]:
     """On these servers, or else on a SQLite file that lasts as long as the block."""
     with tempfile.TemporaryDirectory(prefix="convlog-") as folder:
-        urls, key = pair.urls() if pair else [f"sqlite:///{folder}/log.db"], convlog.generate_key()
-        with convlog.open(urls[0], key=key, projections=[Said, swapped(1)]) as log:
+        urls = servers.urls() if servers else [f"sqlite:///{folder}/log.db"]
+        keys = [convlog.generate_key(), convlog.generate_key()]
+        with convlog.open(urls[0], key=keys[0], projections=[Said, swapped(1)]) as log:
             log.session("long", user="[regular]").label(title="Never erased")
             log.catch_up("said")
             log.catch_up("swapped")
-        board = Board(urls, key, Path(folder), appends)
+            token = log.create_token("caller", "write")
+        if isinstance(servers, Citus):
+            convlog.distribute(urls[0])
+        board = Board(urls, keys, token, Path(folder), appends)
         with ExitStack() as stack:
-            conductor = _Conductor(board, pair, seed, stack)
+            stack.enter_context(board.listener)
+            conductor = _Conductor(board, servers, seed, stack)
             for number, fault in enumerate(faults, 1):
                 conductor.await_appends(max(appends * number // (len(faults) + 1), board.appended + 1))
                 conductor.inflict(fault)
@@ -82,12 +96,13 @@ def run(
                     progress(board.appended, number)
             conductor.await_appends(max(appends, board.appended + 1))
             conductor.finish()
-        yield Aftermath(pair.primary.url() if pair else urls[0], key, journal.read(board.journals), Counter(faults))
+        url = servers.urls()[0] if servers else urls[0]
+        yield Aftermath(url, keys[-1], journal.read(board.journals), Counter(faults))
 
 
 class _Conductor:
-    def __init__(self, board: Board, pair: Pair | None, seed: int, stack: ExitStack) -> None:
-        self._board, self._pair, self._seed, self._chance = board, pair, seed, random.Random(seed)
+    def __init__(self, board: Board, servers: Servers, seed: int, stack: ExitStack) -> None:
+        self._board, self._servers, self._seed, self._chance = board, servers, seed, random.Random(seed)
         self._processes: dict[str, BaseProcess] = {}
         self._lives = Counter[str]()
         stack.callback(lambda: [self._kill(name) for name in list(self._processes)])
@@ -95,25 +110,37 @@ class _Conductor:
             self._start(name)
 
     def inflict(self, fault: str) -> None:
-        choose, pair = self._chance.choice, self._pair
-        match fault:
-            case "kill a writer":
+        choose = self._chance.choice
+        match fault, self._servers:
+            case "kill a writer", _:
                 self._restart(choose(WRITERS))
-            case "kill a follower":
+            case "kill a follower", _:
                 self._restart(choose(FOLLOWERS))
-            case "kill the rebuilder or the eraser":
-                self._restart(choose(["rebuilder", "eraser"]))
-            case "cut before a commit":
+            case "kill a process of upkeep", _:
+                self._restart(choose(UPKEEP))
+            case "kill the proxy or an application", _:
+                self._restart(choose(["gateway", *APPLICATIONS]))
+            case "pause a process", _:
+                process = self._processes[choose([*WRITERS, *FOLLOWERS, *UPKEEP])]
+                with paused([process.pid] if process.pid else []):
+                    time.sleep(self._chance.uniform(0.05, 0.5))
+            case "pause the server", Pair() as pair:
+                pair.primary.pause(_PAST_PATIENCE if self._chance.random() < 0.04 else self._chance.uniform(0.1, 1))
+            case "kill a worker", Citus() as cluster:
+                cluster.kill_worker()
+            case "move a shard", Citus() as cluster:
+                cluster.move_shard(self._chance)
+            case "cut before a commit", _:
                 self._cut(Lose.REQUEST)
-            case "cut after a commit":
+            case "cut after a commit", _:
                 self._cut(Lose.REPLY)
-            case "crash the server" if pair:
+            case "crash the server", Pair() as pair:
                 pair.crash()
-            case "fail over" if pair:
+            case "fail over", Pair() as pair:
                 pair.fail_over()
-            case "fail over after the standby was away" if pair:
+            case "fail over after the standby was away", Pair() as pair:
                 pair.fail_over_after_outage(len(WRITERS))
-            case "fill the disk":
+            case "fill the disk", _:
                 self._fill_disk()
             case _:
                 raise ValueError(f"this store has no fault {fault!r}")
@@ -125,13 +152,13 @@ class _Conductor:
     def finish(self) -> None:
         """Let each worker end what it is doing."""
         self._board.stopping.value = True
-        self._await(lambda: all(process.exitcode == 0 for process in self._processes.values()), "the workers to stop")
+        ending = [process for name, process in self._processes.items() if name not in SERVICES]
+        self._await(lambda: all(process.exitcode == 0 for process in ending), "the workers to stop")
 
     def _cut(self, lose: Lose) -> None:
-        """The connection of whichever of these commits first is cut. The eraser and the rebuilder seldom do."""
+        """The connection of whichever of these commits first is cut. The processes of upkeep seldom do."""
         board, choose = self._board, self._chance.choice
-        names = [choose(WRITERS), choose(FOLLOWERS), "eraser", "rebuilder"]
-        names = names[1:] + FOLLOWERS if self._chance.random() < 0.2 else names[:1] + names[2:]
+        names = [*choose([[choose(WRITERS)]] * 6 + [FOLLOWERS] * 2 + [["gateway"], ["graph"]]), *UPKEEP]
         for name in names:
             board.order_cut(name, lose)
         self._await(lambda: not all(map(board.cut, names)), "a commit to cut")
@@ -160,8 +187,8 @@ class _Conductor:
         self._start(name)
 
     def _start(self, name: str) -> None:
-        arguments = (name, self._lives[name], self._seed, self._board)
-        process = multiprocessing.get_context("fork").Process(target=workers.main, args=arguments, name=name)
+        worker = _ROLES[name.split("-")[0]](name, self._lives[name], self._seed, self._board)
+        process = multiprocessing.get_context("fork").Process(target=worker.run, name=name)
         process.start()
         self._processes[name] = process
         self._lives[name] += 1

@@ -7,15 +7,35 @@ from typing import Literal
 
 import msgspec
 
+APPLICATION_USER = "[application]"
+WRITES = ("append", "remember", "fork")
+TURNS = ("call", "invoke")
+_TAIL_BYTES = 1 << 18  # more than two lines
+_REPEATABLE = (*TURNS, "erase", "delete", "redact", "change-key", "rebuild")
+
+
+def secret_of(user: str) -> str:
+    """The text that some of a user's messages hold, and that a redaction masks."""
+    return f"[secret-of-{user.strip('[]')}]"
+
+
+def answer_to(question: str) -> str:
+    return f"You asked {question}"
+
+
+def conversation(questions: list[str]) -> list[dict[str, str]]:
+    pairs = ((("user", question), ("assistant", answer_to(question))) for question in questions)
+    return [{"role": role, "content": content} for pair in pairs for role, content in pair]
+
 
 class Operation(msgspec.Struct, omit_defaults=True):
-    kind: Literal["append", "remember", "fork", "erase", "rebuild", "follow"]
+    kind: str  # a write, a turn, one of _REPEATABLE, "follow", or "receive" for a request that reached the model
     id: str
     user: str = ""
     session: str = ""  # what is written to, which for a fork is the new session
     texts: list[str] = []  # each starts with a token that no other text has
     keyed: bool = False  # an append that has an idempotency key
-    parent: str = ""
+    parent: str = ""  # the session that is forked, or deleted
     projection: str = ""
     version: int = 0  # what a write returned, where a fork branches, or which version of a table is built
     outcome: Literal["unknown", "acknowledged", "refused", "failed"] = "unknown"
@@ -30,7 +50,7 @@ class Operation(msgspec.Struct, omit_defaults=True):
 
     @property
     def repeatable(self) -> bool:
-        return self.keyed or self.kind in ("erase", "rebuild")
+        return self.keyed or self.kind in _REPEATABLE
 
 
 class Journal:
@@ -39,10 +59,10 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         with path.open("ab") as file:
-            file.truncate(path.read_bytes().rfind(b"\n") + 1)  # a kill can leave half a line
+            file.truncate(file.tell() - len(self._tail().rpartition(b"\n")[2]))  # a kill can leave half a line
 
     def last(self) -> Operation | None:
-        line = self._path.read_bytes()[:-1].rpartition(b"\n")[2]
+        line = self._tail()[:-1].rpartition(b"\n")[2]
         return msgspec.json.decode(line, type=Operation) if line else None
 
     def begin(self, operation: Operation) -> None:
@@ -52,6 +72,11 @@ class Journal:
     def end(self, operation: Operation, outcome: Literal["acknowledged", "refused", "failed"], error: str = "") -> None:
         operation.outcome, operation.error, operation.ended = outcome, error, time.monotonic()
         self._write(operation)
+
+    def _tail(self) -> bytes:
+        with self._path.open("rb") as file:
+            file.seek(max(0, self._path.stat().st_size - _TAIL_BYTES))
+            return file.read()
 
     def _write(self, operation: Operation) -> None:
         with self._path.open("ab") as file:

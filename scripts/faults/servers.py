@@ -1,9 +1,12 @@
 """A Postgres primary and its synchronous standby, which change places at each failover."""
 
+import os
 import shutil
+import signal
+import subprocess
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
 import psycopg
@@ -28,6 +31,20 @@ def until(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
+@contextmanager
+def paused(processes: list[int]) -> Iterator[None]:
+    def send(number: int) -> None:
+        for process in processes:
+            with suppress(ProcessLookupError):
+                os.kill(process, number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
+
+
 class Server(Cluster):
     def ask(self, query: Any) -> Any:
         with psycopg.connect(self.url(), autocommit=True) as connection:
@@ -41,6 +58,14 @@ class Server(Cluster):
         (self.data / "postgresql.auto.conf").write_text(f"port = {self.port}\nprimary_conninfo = '{source}'\n")
         (self.data / "standby.signal").touch()
         self.start()
+
+    def pause(self, seconds: float) -> None:
+        """Stop all its processes for a while. Connections stay open, and get no answer."""
+        parent = (self.data / "postmaster.pid").read_text().split()[0]
+        with paused([int(parent)]):
+            listed = subprocess.run(["pgrep", "-P", parent], capture_output=True, check=True).stdout
+            with paused([int(child) for child in listed.split()]):
+                time.sleep(seconds)
 
     def promote(self) -> None:
         self._server("pg_ctl", "-D", "data", "-w", "promote")
@@ -64,6 +89,7 @@ class Pair:
         self._stack.close()
 
     def urls(self) -> list[str]:
+        """The primary's comes first."""
         return [self.primary.url(), self.standby.url()]
 
     def crash(self) -> None:

@@ -7,9 +7,9 @@ import pytest
 
 import convlog
 from faults import checker, conductor, journal
-from faults.checker import Erasures
 from faults.conductor import MIXES
-from faults.journal import Journal, Operation
+from faults.journal import APPLICATION_USER, Journal, Operation, secret_of
+from faults.removals import Removals
 from faults.servers import Pair
 from faults.tables import Said
 from lib.intruder import intrude, sqlite_path, stream_of
@@ -23,7 +23,8 @@ def acknowledged(aftermath, kind):
 def assert_sound(aftermath, store):
     assert checker.check(aftermath) == []
     assert set(aftermath.faults) == set(MIXES[store])
-    assert all(acknowledged(aftermath, kind) for kind in ("append", "remember", "fork", "erase", "rebuild"))
+    kinds = ["append", "remember", "fork", "erase", "delete", "redact", "change-key", "call", "invoke", "rebuild"]
+    assert [kind for kind in kinds if not acknowledged(aftermath, kind)] == []
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,7 @@ class Scene:
 
     def __init__(self, aftermath, log):
         self.aftermath, self.log, self.chat = aftermath, log, log.session("long")
-        self.erasures = Erasures(aftermath.operations)
+        self.erasures = Removals(aftermath.operations, ("erase",))
         self.now = max(each.began for each in aftermath.operations) + 1000
 
     def told(self, *texts, version, kind="append", session="long", **more):
@@ -139,6 +140,37 @@ def erased_name_left_in_the_file(scene):
     scene.leave("[user-9000]")
 
 
+def deletion_that_did_nothing(scene):
+    scene.told(kind="delete", session="", parent="long", version=0)
+
+
+def redaction_that_did_nothing(scene):
+    text = f"a {secret_of('[regular]')}"
+    scene.told(text, version=scene.chat.append(say(text)))
+    scene.told(kind="redact", session="", version=0)
+
+
+def redaction_that_nobody_asked_for(scene):
+    text = f"a {secret_of('[regular]')}"
+    scene.told(text, version=scene.chat.append(say(text)))
+    scene.log.redact(secret_of("[regular]"), user="[regular]")
+
+
+def turn_stored_twice(scene):
+    chat = scene.log.session("caller-0")
+    chat.append(say("again"))
+
+
+def graph_that_forgot_a_thread(scene):
+    messages = (chat := scene.log.session("graph-0")).messages()
+    chat.delete()
+    scene.log.session("graph-0", user=APPLICATION_USER).append(messages)
+
+
+def request_sent_off_the_record(scene):
+    scene.told("a question", kind="receive", session="", version=0)
+
+
 def table_row_missing(scene):
     scene.log.catch_up("said")
     scene.sql("DELETE FROM view_said WHERE session = 'long'")
@@ -169,6 +201,12 @@ PLANTED = {
     erasure_that_did_nothing: "unerased",
     erased_text_left_in_the_file: "unerased",
     erased_name_left_in_the_file: "unerased",
+    deletion_that_did_nothing: "unerased",
+    redaction_that_did_nothing: "unerased",
+    redaction_that_nobody_asked_for: "invented",
+    turn_stored_twice: "transcript",
+    graph_that_forgot_a_thread: "transcript",
+    request_sent_off_the_record: "unrecorded",
     table_row_missing: "view",
     memory_that_no_session_explains: "view",
     event_edited: "verify",
