@@ -61,10 +61,10 @@ class Proxy:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             replies = threading.Thread(target=self._reply, args=[server, client, muted], daemon=True)
             replies.start()
-            server.sendall(_sized(client))  # the first message alone has no type
-            request, shown, prepared = b"", b"", {}
+            request, shown, prepared, sent = b"", b"", {}, _Reader(client)
+            server.sendall(sent.sized())  # the first message alone has no type
             while True:
-                kind, body = _exactly(client, 1), _sized(client)
+                kind, body = sent.exactly(1), sent.sized()
                 request += kind + body
                 fields = body[4:].split(b"\0", 2)
                 if kind == b"P":
@@ -87,12 +87,15 @@ class Proxy:
         self._close(*ends)
 
     def _reply(self, server, client, muted):
+        replies = _Reader(server)
         with suppress(OSError, EOFError):
             while True:
-                message = _exactly(server, 1) + _sized(server)
+                messages = [replies.exactly(1) + replies.sized()]
+                while replies.waiting:
+                    messages.append(replies.exactly(1) + replies.sized())
                 if not muted.is_set():
-                    client.sendall(message)
-                elif message.startswith(b"Z"):  # ready for the next query
+                    client.sendall(b"".join(messages))
+                elif any(message.startswith(b"Z") for message in messages):  # ready for the next query
                     break
         self._close(client, server)
 
@@ -104,13 +107,21 @@ class Proxy:
             end.close()
 
 
-def _sized(end):
-    size = _exactly(end, 4)
-    return size + _exactly(end, int.from_bytes(size) - 4)
+class _Reader:
+    """Reads ahead, since a system call for each message would cost more than the query."""
 
+    def __init__(self, end):
+        self._end, self.waiting = end, bytearray()
 
-def _exactly(end, count):
-    data = end.recv(count, socket.MSG_WAITALL) if count else b""
-    if len(data) < count:
-        raise EOFError
-    return data
+    def sized(self):
+        size = self.exactly(4)
+        return size + self.exactly(int.from_bytes(size) - 4)
+
+    def exactly(self, count):
+        while len(self.waiting) < count:
+            if not (data := self._end.recv(1 << 16)):
+                raise EOFError
+            self.waiting += data
+        data = bytes(self.waiting[:count])
+        del self.waiting[:count]
+        return data
