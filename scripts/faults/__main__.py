@@ -1,6 +1,7 @@
 import argparse
 import signal
 import sys
+import threading
 import time
 from collections import Counter
 from contextlib import nullcontext
@@ -42,14 +43,17 @@ def summary(aftermath: Aftermath, problems: list[Problem]) -> dict[str, int]:
 
 
 def torture(store: str, servers: Servers, appends: int, faults: int, seed: int) -> bool:
-    def progress(appended: int, inflicted: int) -> None:
+    def go_on(appended: int, inflicted: int) -> bool:
         if inflicted % 50 == 0:
             print(f"{store}: {appended:,} appends, {inflicted:,} faults", file=sys.stderr, flush=True)
+        return not enough.is_set()
 
+    enough = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: enough.set())
     start = time.monotonic()
     with (
         servers or nullcontext(),
-        conductor.run(servers, appends, conductor.schedule(store, faults, seed), seed, progress) as aftermath,
+        conductor.run(servers, appends, conductor.schedule(store, faults, seed), seed, go_on) as aftermath,
     ):
         problems = checker.check(aftermath)
     print(f"{store}, seed {seed}, {time.monotonic() - start:,.0f} seconds")
@@ -66,6 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="scripts/torture",
         description="Writes to a throwaway store under faults, and then checks it. Exits with 1 if it finds a problem.",
+        epilog="SIGUSR1 ends a run after its next fault, and checks what it has done so far.",
     )
     parser.add_argument("--store", choices=["postgres", "sqlite"], help="only this store")
     parser.add_argument("--citus", metavar="URL", help="instead, the Citus cluster of this coordinator, as a superuser")

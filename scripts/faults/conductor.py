@@ -72,9 +72,12 @@ def schedule(store: str, count: int, seed: int) -> list[str]:
 
 @contextmanager
 def run(
-    servers: Servers, appends: int, faults: list[str], seed: int, progress: Callable[[int, int], None] | None = None
+    servers: Servers, appends: int, faults: list[str], seed: int, go_on: Callable[[int, int], bool] = lambda *_: True
 ) -> Iterator[Aftermath]:
-    """On these servers, or else on a SQLite file that lasts as long as the block."""
+    """On these servers, or else on a SQLite file that lasts as long as the block.
+
+    After each fault, `go_on` is given the numbers of appends and faults so far, and can end the run early.
+    """
     with tempfile.TemporaryDirectory(prefix="convlog-") as folder:
         urls = servers.urls() if servers else [f"sqlite:///{folder}/log.db"]
         keys = [convlog.generate_key(), convlog.generate_key()]
@@ -92,8 +95,9 @@ def run(
             for number, fault in enumerate(faults, 1):
                 conductor.await_appends(max(appends * number // (len(faults) + 1), board.appended + 1))
                 conductor.inflict(fault)
-                if progress:
-                    progress(board.appended, number)
+                if not go_on(board.appended, number):
+                    faults, appends = faults[:number], 0
+                    break
             conductor.await_appends(max(appends, board.appended + 1))
             conductor.finish()
         url = servers.urls()[0] if servers else urls[0]
