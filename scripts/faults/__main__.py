@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from faults import checker, conductor
 from faults.checker import Problem
-from faults.citus import Citus
+from faults.citus import Shards
 from faults.conductor import Aftermath, Servers
 from faults.removals import Removals
 from faults.servers import Pair
@@ -90,7 +90,7 @@ def main() -> None:
         passed = []
         for store in ["citus"] if options.citus else [options.store] if options.store else ["postgres", "sqlite"]:
             servers = (
-                Citus(options.citus, options.restart) if options.citus else Pair() if store == "postgres" else None
+                Shards(options.citus, options.restart) if options.citus else Pair() if store == "postgres" else None
             )
             passed.append(torture(store, servers, options.appends, options.faults, options.seed))
     except KeyboardInterrupt:

@@ -15,7 +15,7 @@ import convlog
 from faults import journal
 from faults.applications import Caller, Gateway, Graph, Upstream
 from faults.board import APPLICATIONS, FOLLOWERS, SERVICES, UPKEEP, WORKERS, WRITERS, Board
-from faults.citus import Citus
+from faults.citus import Shards
 from faults.journal import Operation
 from faults.servers import Pair, paused, until
 from faults.tables import Said, swapped
@@ -47,7 +47,7 @@ MIXES = {
     "sqlite": _OF_PROCESSES | {"kill a writer": 520, "fill the disk": 250},
     "citus": _OF_PROCESSES | _OF_CONNECTIONS | {"kill a worker": 40, "move a shard": 40},
 }
-Servers = Pair | Citus | None
+Servers = Pair | Shards | None
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def run(
             log.catch_up("said")
             log.catch_up("swapped")
             token = log.create_token("caller", "write")
-        if isinstance(servers, Citus):
+        if isinstance(servers, Shards):
             convlog.distribute(urls[0])
         board = Board(urls, keys, token, Path(folder), appends)
         with ExitStack() as stack:
@@ -130,9 +130,9 @@ class _Conductor:
                     time.sleep(self._chance.uniform(0.05, 0.5))
             case "pause the server", Pair() as pair:
                 pair.primary.pause(_PAST_PATIENCE if self._chance.random() < 0.04 else self._chance.uniform(0.1, 1))
-            case "kill a worker", Citus() as cluster:
+            case "kill a worker", Shards() as cluster:
                 cluster.kill_worker()
-            case "move a shard", Citus() as cluster:
+            case "move a shard", Shards() as cluster:
                 cluster.move_shard(self._chance)
             case "cut before a commit", _:
                 self._cut(Lose.REQUEST)
