@@ -32,8 +32,8 @@ _MARKS_A_PAGE = 5000
 def change_key(database: Database, key: bytes, request: Administered) -> None:
     """One transaction, which writers wait for. So the change lands whole or not at all."""
     store = database.store
-    database.ring()
     database.given = list(dict.fromkeys([*database.given, key]))  # first, since the commit's reply may be lost
+    database.renew()  # outside the transaction, where it can wait for the standby to have an earlier try
     with store.transaction():
         store.share_layouts()
         store.rekeying.keep_writers_out()

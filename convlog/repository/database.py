@@ -72,8 +72,14 @@ class Database:
         return secrets.ring.secrets if (secrets := self._read(create=False)) else seeded
 
     def renew(self) -> Keyring:
-        """Read the store's secrets again, in case the key was changed. They must include those that were known."""
+        """Read the store's secrets again, in case the key was changed. They must include those that were known.
+
+        A change counts only once the standby has it, since a failover could lose it. If one is lost all the same, the
+        same change made again is accepted: only a holder of the new key can make it.
+        """
         known, found = self._ensure(), self.store.tenants.secret()
+        if found and found.wrapped != known.wrapped and self.store.confirm():
+            found = self.store.tenants.secret()
         if found and found.wrapped == known.wrapped:
             return known.ring
         lost = TamperedError("its secret was changed or is gone; if a backup was restored, open the store again")
@@ -81,7 +87,8 @@ class Database:
             secrets = _Secrets(found.wrapped if found else b"", self.given)
         except (TamperedError, WrongKeyError):
             raise (WrongKeyError(_CHANGED) if found and found.key_id not in (b"", known.ring.id) else lost) from None
-        if known.ring.key.secret not in [key.secret for key in secrets.ring.secrets]:
+        again = known.key and secrets.key == known.key and secrets.ring.generation >= max(known.ring.generation, 1)
+        if not again and known.ring.key.secret not in [key.secret for key in secrets.ring.secrets]:
             raise lost
         self._secrets = secrets
         self.cache.clear()
@@ -122,7 +129,7 @@ class Database:
                 secrets.tenants[tenant] = ring = _open(secrets.ring, row)[1]
                 return ring
             except TamperedError:
-                if self.renew() is secrets.ring:
+                if self.renew() is secrets.ring and self.store.tenants.of(tenant) == row:
                     raise
 
     def keeps_name(self, tenant: int) -> bool:

@@ -44,17 +44,19 @@ class Tenant:
         return self._unstored or self.database.read_ring_of(self.id)
 
     def steadily(self, read: Callable[[], T]) -> T:
-        """Do a read, and do it again if a key change made it fail."""
+        """Do a read, and do it again if a key change made it fail, even one that a failover has since lost."""
+        repeated = False
         while True:
             ring = self.ring
             try:
                 return read()
             except StaleKey:
-                if self.renew().id == ring.id:
+                if self.renew().id == ring.id and repeated:
                     raise TamperedError("a tenant's record was changed") from None
             except TamperedError:
-                if not self._changed_since(ring.generation):
+                if not self._changed_since(ring.generation) and repeated:
                     raise
+            repeated = True
 
     def hashed(self, type: str, name: str) -> bytes:
         """What the store finds a stream by. A look-up with it belongs in `steadily`."""

@@ -1,12 +1,13 @@
 """A commit that only the lost primary had must not be acknowledged, even though it could be seen there for a moment."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 import convlog
 from faults.servers import Pair, either
-from support.samples import say
+from support.samples import say, texts
 from support.workers import until
 
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
@@ -42,3 +43,31 @@ def test_a_rebuild_goes_on_if_writes_that_it_listed_are_gone(log, monkeypatch):
     log.rebuild("window")
     monkeypatch.undo()
     assert log.rebuild("window", check=True).ok
+
+
+def test_a_writer_goes_on_after_a_failover_loses_a_key_change_that_it_could_see(monkeypatch):
+    keys = [convlog.generate_key(), convlog.generate_key()]
+    with (
+        Pair() as pair,
+        convlog.open(either(pair.urls()), key=keys) as owner,
+        convlog.open(either(pair.urls()), key=keys) as log,
+        ThreadPoolExecutor(2) as threads,
+    ):
+        log.session("chat", user="alice").append(say("before"))
+        log.create_token("bot")
+        monkeypatch.setattr(owner, "_prepare_removal", lambda: None)
+        steps, begun = [lambda: owner.change_key(keys[1]), lambda: log.session("chat").append(say("during"))], []
+
+        def begin_the_next(_writers):
+            begun.append(threads.submit(steps.pop(0)))
+            until(lambda: pair.primary.ask(WAITING) or begun[-1].done())
+
+        monkeypatch.setattr(pair, "_await_stuck", begin_the_next)
+        pair.fail_over_after_outage(1)
+        for step in begun:
+            with suppress(convlog.UnavailableError):
+                step.result()
+        log.session("chat").append(say("after"))
+        owner.change_key(keys[1])
+        log.session("chat").append(say("last"))
+        assert (texts(log.session("chat"))[-2:], log.verify().ok) == (["after", "last"], True)
