@@ -34,7 +34,8 @@ class Shards(citus.Citus):
         """Move the run's tenant to the next worker. Citus gives up a move that it finds in a deadlock."""
         for tries_left in reversed(range(10)):
             try:
-                return citus.move(self._store, self._tenant(), mode=chance.choice(["block_writes", "force_logical"]))
+                citus.move(self._store, self._tenant(), mode=chance.choice(["block_writes", "force_logical"]))
+                break
             except psycopg.Error:
                 if not tries_left:
                     raise

@@ -21,7 +21,8 @@ def acknowledged(aftermath, kind):
 
 
 def assert_sound(aftermath, store):
-    assert checker.check(aftermath) == []
+    problems = checker.check(aftermath)
+    assert not problems, "\n".join(map(": ".join, problems[:3]))
     assert set(aftermath.faults) == set(MIXES[store])
     kinds = ["append", "remember", "fork", "erase", "delete", "redact", "change-key", "call", "invoke", "rebuild"]
     assert [kind for kind in kinds if not acknowledged(aftermath, kind)] == []
