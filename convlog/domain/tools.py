@@ -34,6 +34,7 @@ class Approval(msgspec.Struct, frozen=True):
     decided_by: str | None = None
     decided_at: datetime | None = None
     comment: str | None = None
+    sandbox: bool = False  # whether its `session` is a sandbox
 
     @classmethod
     def of(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from convlog.domain.events import Administered
 from convlog.privacy import targets
 from convlog.repository import admin
-from convlog.repository.overview import EXPORT_FAILED
+from convlog.repository.overview import EXPORT_FAILED, VERIFY
 from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import SESSION, USER
@@ -41,7 +41,7 @@ class Action(msgspec.Struct, frozen=True):
         """What it was done to, in words."""
         if self.user is not None or self.session is not None:
             return f"user {self.user!r}" if self.session is None else f"session {self.session!r}"
-        if self.action not in _READS:
+        if self.action not in (*_READS, VERIFY):
             totals = self.data if isinstance(self.data, dict) else {}
             return _counts({noun: totals.get(f"{noun}s", 0) for noun in ("user", "session")})
         erased = self.targets - len(self.users) - len(self.sessions)

@@ -65,18 +65,18 @@ def waiting(tenant: Tenant) -> list[Approval]:
             for event in events:
                 if isinstance(event, ApprovalRequested) and (event.stream, event.version) not in decided:
                     info, row = askers[event.stream]
-                    if name := _heir(tenant, row, event.version) if row.is_gone else info.id:
-                        yield Approval.of(replace(event, session=name), info.user)
+                    if holder := _heir(tenant, row, event.version) if row.is_gone else info:
+                        yield replace(Approval.of(replace(event, session=holder.id), info.user), sandbox=holder.sandbox)
 
     return _oldest_first(_steadily(lambda: list(read())))
 
 
-def _heir(tenant: Tenant, deleted: StreamRow, version: int) -> str | None:
+def _heir(tenant: Tenant, deleted: StreamRow, version: int) -> listing.SessionInfo | None:
     """The fork that was last written to, of those that are left and inherit a deleted session's event."""
     family, opened = tenant.store.directory.family(tenant.id, deleted.root), dict[int, Stream]()
     for row in sorted((row for row in family if row.type == SESSION), key=lambda row: -row.tip.updated):
-        if History(tenant, fork := tenant.with_ancestors(row, opened)).holder(version).id == deleted.id:
-            return fork.name
+        if History(tenant, tenant.with_ancestors(row, opened)).holder(version).id == deleted.id:
+            return next(listing.describe(tenant, [row]), None)
     return None
 
 
@@ -90,10 +90,20 @@ def _find(head: Head, ids: Collection[str]) -> dict[str, ApprovalRecord]:
             request = replace(asked.event, session=head.stream.name) if asked.deleted else asked.event
             decision = decided.event if decided and isinstance(decided.event, ApprovalDecided) else None
             approval = Approval.of(request, head.state.user, decision, spent=spent is not None)
+            approval = replace(approval, sandbox=_in_sandbox(head, head.stream.id if asked.deleted else asked.stream))
             found[id] = ApprovalRecord(approval, asked.stream, bool(asked.event.masked), asked.event.original)
         elif asked:
             found[id] = ApprovalRecord(None, asked.stream)
     return found
+
+
+def _in_sandbox(head: Head, stream: int) -> bool:
+    """Whether a member of this family is a sandbox. Only a fork other than this session costs a read."""
+    if stream == head.stream.id:
+        return head.state.sandbox is not None
+    tenant = head.history.tenant
+    rows = [] if stream == head.stream.root else tenant.store.directory.rows(tenant.id, [stream])
+    return any(info.sandbox for info, _ in listing.as_stored(tenant, rows)) if rows else False
 
 
 def _steps(head: Head, ids: Collection[str]) -> dict[tuple[str, str], _Step]:

@@ -115,6 +115,8 @@ class Stream(msgspec.Struct, frozen=True):
 
     @property
     def _described(self) -> str:
+        if self.type == ADMIN:
+            return "the administrative record"
         return f"user {self.name!r}" if self.type == USER else f"{self.type} stream {self.id}"
 
     def seal_snapshot(self, fold: str, version: int, state: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """The real server on a thread, and a conversation that has a little of everything."""
 
+import html
+import re
 import subprocess
 import sys
 import threading
@@ -33,6 +35,12 @@ ODD_IDS = [
 
 def bearer(secret):
     return {"Authorization": f"Bearer {secret}"}
+
+
+def text_of(response):
+    """A page's words, with single spaces between them."""
+    bare = re.sub(r"</?(a|b|bdi|code|mark)\b[^>]*>", "", response.text)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", bare)).split())
 
 
 @contextmanager
@@ -84,4 +92,18 @@ def converse(log, id="order-7", name="alice", word="parcel", fork="retry"):
     chat.emit("shop.feedback", {word: word})
     chat.request_approval(word, {word: word}, id=word, reason=word)
     chat.fork(at=2, id=fork, sandbox=True).append(assistant(f"Otherwise {word}"))
+    return chat
+
+
+def with_experiment(log, name="cheap/er"):
+    """Two recorded calls, whose first answer is at version 3, and an experiment in which the second fails."""
+    chat = log.session("tried", user="alice")
+    with Model() as model:
+        for question, answer in (("Where?", "Oslo"), ("When?", "Friday")):
+            chat.append(user(question))
+            model.say(Reply(answer))
+            chat.record(model.client()).chat.completions.create(model="gpt-4o", messages=chat.window())
+        model.say(Reply("Oslo"), Reply("Never"))
+        options = {"model": "gpt-4o-mini", "check": lambda old, new: old.replies == new.replies, "concurrency": 1}
+        log.experiment(model.client(), name=name, sessions="tried", **options)
     return chat

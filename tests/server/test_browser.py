@@ -1,18 +1,25 @@
 """The inspector in the system's Chromium."""
 
+import json
 import os
 import shutil
 import zipfile
+from contextlib import ExitStack
+from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from serving import ODD_IDS, converse
+from serving import ODD_IDS, converse, started, with_experiment
+from tls import TlsProxy
 
 import convlog
 from convlog.server.inspector.links import key_of
+from lib.intruder import intrude, stream_of
 from support.messages import user
 
 MARKUP = """"'></title></pre><img src=/planted onerror=alert(1)><script>alert(1)</script>{{7*7}}![](/planted)"""
+TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll(".scroll")]
+    .filter(each => each.scrollWidth > each.clientWidth).map(each => each.innerText.slice(0, 40))"""
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -92,7 +99,7 @@ def test_the_slider_and_signing_in_work_with_scripts_off(browser, site, tenant):
         page.goto("/")
         page.get_by_label("Token").fill(tenant.create_token("reviewer"))
         page.keyboard.press("Enter")
-        page.get_by_role("link", name="Title parcel").click()
+        page.get_by_role("link", name="Title parcel").last.click()
         page.get_by_role("slider").press("Home")
         page.get_by_role("button", name="Go").click()
         expect(page.locator("#window")).to_contain_text("nothing to send")
@@ -154,12 +161,14 @@ def test_links_reach_a_session_of_any_id(page, tenant):
 def test_markup_in_every_field_stays_text_on_every_page(visitor, tenant):
     log, page, key = tenant.for_tenant(tenant.tenant + MARKUP), visitor, key_of(MARKUP)
     converse(log, id=MARKUP, name=MARKUP, word=MARKUP, fork=MARKUP + "2").append(user("\u202eright\0"))
+    with_experiment(log, MARKUP)
     log.hold(user=MARKUP, actor=MARKUP, reason=MARKUP)
     page.goto(f"/sign-in#{log.create_token(MARKUP, 'admin')}", wait_until="commit")
     page.wait_for_url("/")
     tabs = ["/calls", "/calls/5", "/audit", "/events/2", "/forks", f"/compare/{key}2", "2", "-missing", ""]
     query = key.replace("~", "%")
     paths = [f"/?user={query}", f"/search?q={query}&user={query}", f"/users/{key}", "/approvals", "/record"]
+    paths += ["/users", "/record/holds", "/status", "/experiments", f"/experiments/{key}"]
     for path in [*paths, *(f"/sessions/{key}{tab}" for tab in tabs)]:
         page.goto(path)
         assert "<script>alert(1)</script>{{7*7}}" in page.locator("main").inner_text(), path
@@ -170,10 +179,69 @@ def test_markup_in_every_field_stays_text_on_every_page(visitor, tenant):
 
 
 def test_pages_fit_a_phone_and_follow_its_dark_setting(page, tenant):
-    converse(tenant, word="x" * 200)
+    converse(tenant, word="x" * 200), with_experiment(tenant, "x")
+    tenant.catch_up("usage"), tenant.hold(user="alice", reason="x" * 200)
     page.set_viewport_size({"width": 390, "height": 800})
     page.emulate_media(color_scheme="dark")
-    for path in ("/", "/status", "/sessions/order-7", "/sessions/order-7/forks", "/sessions/order-7/calls/5"):
-        page.goto(path)
-        assert page.evaluate("() => document.documentElement.scrollWidth") <= 390, path
+    paths = ["/", "/users/alice", "/search?q=where", "/approvals", "/record", "/record/holds", "/experiments"]
+    paths += ["/experiments/x", *(f"/sessions/order-7{tab}" for tab in ("", "/forks", "/calls/5")), "/status"]
+    for path in paths:
+        assert page.goto(path).ok, path
+        assert page.evaluate(TOO_WIDE) == [], path
+    labels = page.locator(".chart g text:visible").evaluate_all("all => all.map(each => each.getBoundingClientRect())")
+    assert len(labels) > 2 and all(left["right"] < right["left"] for left, right in pairwise(labels))
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 25)")
+
+
+@pytest.mark.parametrize("site", ["postgres"], indirect=True)
+def test_two_processes_behind_tls_share_sign_ins_forms_and_verdicts(browser, site, tenant, tmp_path, monkeypatch):
+    """Each form is drawn by one process and sent to the other. The store is keyed."""
+    chat, pair = converse(tenant), convlog.generate_signing_key()
+    chat.request_approval("email", {"body": "Long " * 200 + "ending"}, id="two\nlines")
+    (key_file := tmp_path / "signing.key").write_text(pair.private)
+    monkeypatch.setenv("CONVLOG_KEY", site.key)
+    monkeypatch.setenv("CONVLOG_COOKIE_SECRET", convlog.generate_key())
+    with ExitStack() as stack:
+        proxy = stack.enter_context(TlsProxy(tmp_path))
+        words = ["serve", "--port", "0", "--json", "--allow-host", proxy.host, "--signing-key", str(key_file)]
+        processes = [stack.enter_context(started(site.url, *words)) for _ in range(2)]
+        context = stack.enter_context(browser.new_context(base_url=f"https://{proxy.host}", ignore_https_errors=True))
+        page = context.new_page()
+        proxy.readers, proxy.writers = (json.loads(each.stdout.readline())["url"][7:] for each in processes)
+
+        page.goto("/approvals#main")
+        for token in ("mistyped", tenant.create_token("dana", "review")):
+            page.get_by_label("Token").fill(token)
+            with page.expect_navigation():
+                page.keyboard.press("Enter")
+        page.wait_for_url("/approvals#main")
+        assert [(each["secure"], each["httpOnly"]) for each in context.cookies()] == [(True, True)] * 2
+
+        card = page.locator(".approval", has_text="email")
+        expect(card.get_by_text("ending")).to_be_hidden()
+        card.get_by_text("Show all").click()
+        expect(card.get_by_text("ending")).to_be_visible()
+        card.get_by_label("Comment").press("Enter")  # which must not press the first button, Deny
+        card.get_by_role("button", name="Approve").click()
+        expect(card).to_have_count(0)
+        assert chat.approval("two\nlines").status == "approved"
+
+        page.goto(f"{site.address}/sign-in")  # to a browser, another site
+        page.set_content(f'<a href="https://{proxy.host}/users/alice">From a ticket</a>')
+        page.get_by_role("link").click()
+        with page.expect_download() as evidence:
+            page.get_by_role("button", name="Download evidence").click()
+        with evidence.value.path().open("rb") as file:
+            assert convlog.verify_evidence(file, pair.public).ok
+        assert evidence.value.suggested_filename.startswith("evidence-user-alice-")
+
+        page.goto("/status")
+        page.get_by_role("button", name="Verify now").click()
+        expect(page.locator("#verification h2")).to_have_text("Verified")
+        proxy.readers, proxy.writers = proxy.writers, proxy.readers
+        with intrude(site.url) as intruder:
+            intruder.sql("UPDATE events SET body = ? WHERE stream = ? AND version = 2", b"\1" * 60, stream_of(chat))
+        assert page.goto("/sessions/order-7/events/2").status == 500
+        proxy.readers = proxy.writers
+        page.get_by_role("link", name="Verify the log").click()
+        expect(page.locator("#verification")).to_contain_text("no longer holds")

@@ -45,7 +45,8 @@ deny = _deciding(convlog.Session.deny)
 def _show(approval: convlog.Approval) -> None:
     """Print approvals with their whole arguments, since those are what is being approved."""
     status = (approval.status, {"waiting": "yellow", "denied": "red"}.get(approval.status, "green"))
-    out.line((approval.session, "bold"), "  ", (approval.id, "bold"), "  ", status)
+    sandbox = [("  in a sandbox", "yellow")] if approval.sandbox else []
+    out.line((approval.session, "bold"), "  ", (approval.id, "bold"), "  ", status, *sandbox)
     out.line("    ", (approval.tool, "cyan"), " ", approval.arguments, hang=6)
     asked = f"asked {times.with_zone(approval.time)}" + _some(" by ", approval.actor) + _some(" for ", approval.user)
     out.line("    ", (asked + _some(": ", approval.reason), "dim"), hang=6)

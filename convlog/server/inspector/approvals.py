@@ -34,9 +34,8 @@ def approvals(caller: Caller, start: Version = None) -> Html:
     waiting = caller.log.approvals()
     start = min(start or 0, max(len(waiting) - 1, 0) // _PAGE * _PAGE)
     shown = waiting[start : start + _PAGE]
-    sandboxes = {id for id in {each.session for each in shown} if _is_sandbox(caller.log, id)}
     values = {"start": start, "size": _PAGE, "total": len(waiting), "command": suggesting(caller)}
-    return render("approvals", caller, shown=shown, sandboxes=sandboxes, arguments=_arguments, **values)
+    return render("approvals", caller, shown=shown, arguments=_arguments, **values)
 
 
 @post("/approvals/{key:str}", "review", limited=True, status=303)
@@ -55,13 +54,6 @@ def _arguments(text: str) -> list[tuple[str, str]]:
         if parsed and isinstance(parsed, dict) and _spelled(parsed) == text:
             return [(name, _spelled(value)) for name, value in parsed.items()]
     return [("arguments", text)]
-
-
-def _is_sandbox(log: convlog.Log, id: str) -> bool:
-    try:
-        return log.session(id).info().sandbox
-    except (convlog.NotFoundError, convlog.ErasedError):  # it went after it was listed
-        return False
 
 
 ROUTES = [approvals, decide]

@@ -30,7 +30,7 @@ def sessions(
         page = paging.sessions(log, user or None, period["since"], period["until"], cursor, _PAGE)
     has_facts = bool(user and not page.items and log.facts(user))
     filters = {"user": user, "since": since, "until": until, "by": by}
-    values = {"openings": _openings(caller, page.items), "has_facts": has_facts, "command": suggesting(caller)}
+    values = {"captions": branches.captions(caller, page.items), "has_facts": has_facts, "command": suggesting(caller)}
     return render("sessions", caller, page=page, filters=filters, cursor=cursor, **values)
 
 
@@ -60,7 +60,7 @@ def search(
     stored = None if caller.token.user else [status.name for status in log.status() if status.table]
     filters = {"q": q, "phrase": phrase, "user": user, "role": role, "since": since, "until": until}
     filters |= {"using": using, "sandboxes": sandboxes}
-    values = {"infos": infos, "openings": _openings(caller, list(infos.values())), "command": suggesting(caller)}
+    values = {"infos": infos, "captions": branches.captions(caller, infos.values()), "command": suggesting(caller)}
     return render(
         "search", caller, page=page, filters=filters, cursor=cursor, stored=stored, most=paging.MAX_HITS, **values
     )
@@ -78,20 +78,13 @@ def person(caller: Caller, key: Key) -> Html:
     if not caller.saw("facts", user=user):
         raise convlog.NotFoundError(f"there is no user {user!r} in tenant {caller.log.tenant!r}")
     return render(
-        "user", caller, user=user, facts=caller.log.facts(user), page=page, openings=_openings(caller, page.items)
+        "user",
+        caller,
+        user=user,
+        facts=caller.log.facts(user),
+        page=page,
+        captions=branches.captions(caller, page.items),
     )
-
-
-def _openings(caller: Caller, infos: list[convlog.SessionInfo]) -> dict[str, str | None]:
-    """Each fork's first words, or None if they fail their check: one damaged fork must not hide a whole list."""
-    found: dict[str, str | None] = {}
-    for info in infos:
-        try:
-            found[info.id] = branches.opening(caller.log, info)
-        except convlog.TamperedError as error:
-            caller.met(error)
-            found[info.id] = None
-    return found
 
 
 ROUTES = [sessions, search, users, person]
