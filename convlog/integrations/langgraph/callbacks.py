@@ -17,6 +17,7 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 import convlog
 from convlog.assistant import ToolRun
 from convlog.integrations._shared.tools import RunningTools, as_text
+from convlog.integrations.langgraph.guard import refuse_masks
 from convlog.integrations.langgraph.messages import Stored
 from convlog.integrations.langgraph.steps import ROOT
 from convlog.integrations.langgraph.thread import Thread
@@ -142,6 +143,7 @@ class ToolAuditor(BaseCallbackHandler):
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **kwargs: Any) -> None:
         arguments = input_str if kwargs.get("inputs") is None else as_text(kwargs["inputs"])
+        refuse_masks(serialized["name"], arguments, kwargs.get("tags"))  # the guard may come later, and log no end
         chat = self._chat_of(ensure_config())
         self._running.start(run_id, ToolRun(chat, serialized["name"], arguments, call_id=kwargs.get("tool_call_id")))
 

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
-    BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
     CheckpointMetadata,
@@ -26,6 +25,7 @@ import convlog
 from convlog.integrations._shared import AnyLog, EitherLog, no_user
 from convlog.integrations.langgraph import schemas, writing
 from convlog.integrations.langgraph.callbacks import Recorder, ToolAuditor
+from convlog.integrations.langgraph.guard import GuardedSaver
 from convlog.integrations.langgraph.steps import ROOT, Step
 from convlog.integrations.langgraph.thread import READ_AT, Thread
 from convlog.integrations.langgraph.writing import Draft
@@ -35,7 +35,7 @@ T = TypeVar("T")
 _CACHE_BYTES, _CACHE_THREADS = 128 * 2**20, 1024
 
 
-class ConvlogSaver(BaseCheckpointSaver[Any]):
+class ConvlogSaver(GuardedSaver):
     """Keeps each thread in the session of that id, whose user is `configurable.user_id`.
 
     `channel` names the outermost graph's channel whose messages are the transcript. `anonymous` lets a thread start
