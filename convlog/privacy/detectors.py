@@ -17,40 +17,54 @@ _ISSUED = re.compile(
     r"|3[47]\d{13}|3(?:0[0-5]|[689]\d)\d{11}(?:\d\d)?|35\d{14,17}"  # American Express, Diners Club and JCB
     r"|(?:5[06-8]|6\d|8[12])\d{14,17}|9792\d{12}"  # Maestro, Discover, UnionPay, RuPay and Troy
 )
-_DIGITS = re.compile(r"[0-9](?:[\s-]{0,3}+[0-9]){12,}+")
-_GAP = r"(?:[\s-]{1,3}|[._])"
+_DIGITS = re.compile(r"[0-9](?:[\s-]{0,3}+[0-9]){12}(?:[\s-]{0,3}+[0-9]++)*+")
+_GAP = r"(?:[\s-]{1,3}|_| ?[./] ?)"
 _GROUPED = re.compile(  # a look-ahead, since a card may start at any group of a longer run
-    rf"(?<!\d)(?=(\d{{13,19}}|[2-9]\d{{3}}{_GAP}(?:\d{{6}}{_GAP}\d{{4,5}}|\d{{4}}{_GAP}\d{{4}}{_GAP}\d{{1,4}}))(?!\d)"
-    rf"({_GAP}\d{{1,3}}(?!\d))?)",
+    rf"(?<!\d)(?:(?=(\d{{13,19}}|[2-9]\d{{3}}(?:\d{{4}}{_GAP}\d{{8}}|{_GAP}\d{{6}}{_GAP}\d{{4,5}}"
+    rf"|{_GAP}\d{{4}}{_GAP}\d{{4}}{_GAP}\d{{1,4}}))(?!\d)({_GAP}\d{{1,3}}(?!\d))?)"
+    r"|\d{20,}+)",  # too long for a card, and passed in one step
     re.ASCII,
 )
 _NOT_DIGITS = re.compile("[^0-9]+")
 _CODE_BEFORE = re.compile(r"[0-9](?:\.|[A-Za-z]{1,12}|[a-f]{1,7}-)\Z")  # a fraction, a hash or a UUID
-_CODE_AFTER = re.compile(r"\.(?!0(?![0-9]))[0-9]|[A-Za-z]{1,12}[0-9]|-[0-9]{0,11}[a-f][0-9a-f]{3}")
+_CODE_AFTER = re.compile(  # likewise, unless it is the card's date or security code
+    r"\.(?!0(?![0-9])|[01]?[0-9]/)[0-9]|(?!(?i:exp|cv[cv]))[A-Za-z]{1,12}[0-9]|-[0-9]{0,11}[a-f][0-9a-f]{3}"
+)
 
 _CHECK_DIGITS = re.compile(r"[0-9](?:(?<=[A-Za-z]{2}[0-9])|(?<=[A-Za-z]{2}[ -][0-9]))[0-9]")  # a digit is quick to seek
 _COUNTRY = re.compile(r"(?:(?<![A-Za-z0-9])|(?<=iban)|(?<=IBAN))([A-Za-z]{2})[ -]?\Z")
 
 _LETTER = r"A-Za-z\u00c0-\u024f\u0370-\u052f"  # not Chinese, whose text runs up to an address with no space
 _LOCAL = rf"[{_LETTER}0-9._%+'-]"
-_EMAIL = re.compile(rf"(?<!{_LOCAL})['.-]*+({_LOCAL}++@(?:[{_LETTER}0-9-]++\.)+([{_LETTER}]{{2,}}+))")
+_EMAIL = re.compile(  # git@ starts a repository's address
+    rf"(?<!{_LOCAL})['.-]*+(?!git@)({_LOCAL}++@(?:[{_LETTER}0-9-]++\.)+(xn--[a-z0-9]++|[{_LETTER}]{{2,}}+))"
+)
 _FILE_TYPES = frozenset(("png", "jpg", "jpeg", "gif", "svg", "webp"))  # as in logo@2x.png
 
 _KEY = re.compile(
-    r"(?<![A-Za-z0-9_-])(?:"
-    r"sk-(?=[\w-]{0,200}?[0-9A-Z])[\w-]{20,}+"  # OpenAI, Anthropic, OpenRouter and DeepSeek
-    r"|[sr]k_(?:live|test)_\w{16,}+|whsec_[\w+/=]{24,}+"  # Stripe
+    r"(?<![A-Za-z0-9_-])(?:("
+    r"sk-(?=[\w-]{0,200}?[0-9A-Z])(?=[\w-]{0,200}?\w{12})[\w-]{20,}+"  # OpenAI, Anthropic, OpenRouter and DeepSeek
+    r"|[sr]k_(?:live|test|prod)_\w{16,}+|whsec_[\w+/=]{24,}+"  # Stripe
     r"|(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])|ABSK[A-Za-z0-9+/=]{60,}+"  # AWS
     r"|AIza[\w-]{35,}+|ya29\.[\w.-]{30,}+|GOCSPX-[\w-]{24,}+"  # Google
-    r"|gh[pousr]_\w{30,}+|github_pat_\w{40,}+|glpat-[\w.-]{20,}+"  # GitHub and GitLab
-    r"|(?:xox[abeprs]|xapp)-[\w-]{16,}+"  # Slack
-    r"|(?:hf|gsk|npm|r8|shpat|dop_v1)_[A-Za-z0-9]{30,}+|(?:xai|pplx)-[A-Za-z0-9]{40,}+|pypi-AgE[\w-]{50,}+"
+    r"|gh[pousr]_\w{30,}+|github_pat_\w{40,}+"  # GitHub
+    r"|gl(?:pat|dt|rt|ft|ptt|cbt|imt|oas|soat|ffct|agent)-[\w.-]{20,}+"  # GitLab
+    r"|(?:xox[abeprs]|xapp)-[\w-]{16,}+|hooks\.slack\.com/(?:services|workflows|triggers)/[\w/]{40,}+"  # Slack
+    r"|(?:hf|gsk|npm|r8|shp(?:at|ca|pa|ss)|do[opr]_v1|lin_api|ntn|rubygems|sntryu|pnu)_[A-Za-z0-9]{30,}+"
+    r"|(?:xai|pplx|pul)-[A-Za-z0-9]{40,}+|pypi-AgE[\w-]{50,}+|(?:dapi|SK)[0-9a-fA-F]{32}(?!\w)"
+    r"|(?:glsa_|pscale_(?:tkn|pw|oauth)_|PMAK-|HRKU-|xkeysib-|AGE-SECRET-KEY-1|hv[bs]\.|dp\.pt\.)[\w-]{32,}+"
+    r"|(?:glc_|sntrys_eyJ|ops_eyJ)[\w+/=]{32,}+"  # Grafana, Sentry and 1Password
     r"|SG\.[\w-]{20,24}\.[\w-]{40,}+"  # SendGrid
     r"|eyJ[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{16,}+"  # a signed JSON Web Token
-    r")",
+    r")|[\w-]{64,}+)",  # any other long word is passed in one step
     re.ASCII,
 )
-_AWS_SECRET = re.compile(r"(?i:secret[_ ]?access[_ ]?key)\W{1,8}([A-Za-z0-9+/]{40})(?![A-Za-z0-9+/])")
+_NAMED_KEY = re.compile(  # AWS's secret keys and Azure's storage keys have no prefix
+    r"(?:(?i:secret[_ ]?access[_ ]?key|aws[_ ]?secret(?:[_ ]?key)?)\W{1,8}|(?:AKIA|ASIA)[A-Z0-9]{16}[\s,:]{1,3}"
+    r"|AccountKey=)([A-Za-z0-9+/]{86}==|[A-Za-z0-9+/]{40})(?![A-Za-z0-9+/])"
+)
+_KEY_NAMES = ("ecret", "ECRET", "AKIA", "ASIA", "AccountKey")
+_URL_PASSWORD = re.compile(r"://[^\s:/@\"]{0,64}+:(?![$<{*])([^\s/@\"]{1,256}+)@")  # but not a placeholder
 _PRIVATE_KEY = re.compile(  # one that was cut short ends with its last line of base64
     r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:(?:[^-]|-(?!----))++-----END [A-Z0-9 ]{1,48}-----"
@@ -65,7 +79,7 @@ def card(text: str) -> Iterator[Stretch]:
             yield run.span()
     for found in _GROUPED.finditer(text):
         start, end = found.span(1)
-        if _is_card(text, start, end):
+        if found[1] and _is_card(text, start, end):
             yield start, end
         elif found[2] and _is_card(text, start, found.end(2)):
             yield start, found.end(2)
@@ -110,10 +124,11 @@ def email(text: str) -> Iterator[Stretch]:
 
 
 def secret(text: str) -> Iterator[Stretch]:
-    """API keys and tokens that have a well-known prefix, and private keys."""
-    yield from (found.span() for found in _KEY.finditer(text))
-    if "ccess" in text or "CCESS" in text:
-        yield from (found.span(1) for found in _AWS_SECRET.finditer(text))
+    """API keys and tokens that have a well-known prefix or name, passwords in URLs, and private keys."""
+    yield from (found.span() for found in _KEY.finditer(text) if found[1])
+    if any(map(text.__contains__, _KEY_NAMES)):
+        yield from (found.span(1) for found in _NAMED_KEY.finditer(text))
+    yield from (found.span(1) for found in _URL_PASSWORD.finditer(text))
     yield from (found.span() for found in _PRIVATE_KEY.finditer(text))
 
 
@@ -151,7 +166,8 @@ def worth_running(text: str) -> list[str]:
     if b"m" in kinds:
         names.append("email")
     words = data.translate(_WORDS)
-    if b"w" * 20 in words or b"eyJ" in data or b"SG." in data or b"ya29." in data or b"PRIVATE KEY" in data:
+    in_url = "email" in names and b"://" in data
+    if in_url or b"w" * 20 in words or b"eyJ" in data or b"SG." in data or b"ya29." in data or b"PRIVATE KEY" in data:
         names.append("secret")
     return names
 
