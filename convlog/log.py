@@ -36,7 +36,6 @@ from convlog.repository.database import Database
 from convlog.repository.folding import USER_FACTS, FoldRunner
 from convlog.repository.handles import AllTenants, SessionRef, TenantRef
 from convlog.repository.pricing import GivenPrices
-from convlog.repository.screening import ScreenedDatabase
 from convlog.sealing.keys import GivenKeys as GivenKeys
 from convlog.sealing.keys import parse_keys
 from convlog.search.methods import Searching
@@ -72,9 +71,8 @@ def open(
     finder = Finder(finding.from_environment() if mask is None else mask)
     store = stores.connect(_url(url), create=create, pool_size=values.whole(pool_size, "pool_size", 1))
     try:
-        pricing.OWN[database := (ScreenedDatabase if finder.names else Database)(store, parsed, create)] = own_prices
-        if isinstance(database, ScreenedDatabase):
-            database.screen = DetectingMasker(finder)
+        database = Database(store, parsed, create, DetectingMasker(finder) if finder.names else None)
+        pricing.OWN[database] = own_prices
         return Log(TenantRef(database, tenant), installed, owns_store=True)
     except BaseException:
         store.close()

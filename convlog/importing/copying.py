@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
-from convlog.errors import ConflictError, UnavailableError
+from convlog.errors import ConflictError, InvalidInputError, UnavailableError
+from convlog.privacy import scanning
+from convlog.progress import Counter
 from convlog.repository.database import Database, tenant_record
 from convlog.repository.paging import pages
 from convlog.repository.tenant import Tenant
@@ -26,6 +28,19 @@ def check(name: str, target: Database) -> None:
         raise UnavailableError("the target's database role can only read and append; connect as the store's owner")
     if target.tenant(name, create=False):
         raise _taken(name)
+
+
+def check_masked(tenant: Tenant) -> None:
+    """Sealed events cannot be masked on the way, so a log with detectors copies only a tenant that passes them."""
+    if tenant.database.screen is None:
+        return
+    report = scanning.Scan(dry_run=True)
+    scanning.Scanner(tenant, scanning.finder(tenant.database, None), report, Counter(None)).scan(None)
+    if names := sorted({finding.detector for finding in report.findings}):
+        raise InvalidInputError(
+            f"tenant {tenant.name!r} holds what this log masks ({', '.join(names)}), so nothing was copied; "
+            "run `convlog scan --redact` first, or copy it as it is without `mask` and CONVLOG_MASK"
+        )
 
 
 def copy(tenant: Tenant, target: Database, progress: Callable[[int], object]) -> Copied:

@@ -56,5 +56,6 @@ class Transfer(LogMethods):
                 advice = "give the target's own key; data under a key is never copied into a store with none"
                 raise WrongKeyError(f"the key does not fit the target, so nothing was copied: {advice}") from None
             copying.check(tenant.name, target)
+            copying.check_masked(tenant)
             with ExportNote(tenant, request):  # first, so that the copy holds it too
                 return copying.copy(tenant, target, counter.add)

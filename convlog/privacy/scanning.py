@@ -13,7 +13,6 @@ from convlog.privacy.finding import Detector, Finder
 from convlog.privacy.redaction import Redaction
 from convlog.privacy.targets import Scope
 from convlog.progress import Counter
-from convlog.repository import screening
 from convlog.repository.database import Database
 from convlog.repository.tenant import Tenant
 from convlog.sealing import chain, kinds
@@ -45,7 +44,7 @@ class Scan(msgspec.Struct):
 
 def finder(database: Database, detect: Iterable[Detector] | None) -> Finder:
     """The detectors that were asked for, or else the log's own, or else all that are supplied."""
-    if detect is None and isinstance(screen := screening.of(database), DetectingMasker):
+    if detect is None and isinstance(screen := database.screen, DetectingMasker):
         return screen.finder
     if not (chosen := Finder(detectors.SUPPLIED if detect is None else detect)).names:
         raise InvalidInputError("detect needs at least one detector")

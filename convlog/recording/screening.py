@@ -46,7 +46,7 @@ class _Seen:
 
 def body(ref: SessionRef, draft: R, given: CutBody) -> tuple[R, CutBody]:
     """The draft and the body as they are to be stored."""
-    if screening.of(database := ref.tenant.database) is None:
+    if (database := ref.tenant.database).screen is None:
         return draft, given
     cache, name = database.cache, (ref.tenant.name, "screened", ref.name, draft.purpose)
     is_request = isinstance(draft, ModelCalled)

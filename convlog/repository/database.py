@@ -5,7 +5,9 @@ import struct
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Protocol
 
+from convlog.domain.events import Event
 from convlog.errors import ConflictError, TamperedError, WrongKeyError
 from convlog.repository.cache import Cache
 from convlog.sealing import keyrings, keys
@@ -18,6 +20,16 @@ _AND_KEYRING = b"\xff"  # which UTF-8 never holds
 _CHANGED = "the store's key was changed, and this process lacks the new one; open the store again with that key"
 
 
+class Screen(Protocol):
+    """A log's detectors, as a write uses them."""
+
+    def mask(self, event: Event) -> bool:
+        """Mask an event that is not yet sealed, in place. Returns whether that changed it."""
+
+    def string(self, string: str) -> str:
+        """The string, masked."""
+
+
 class _Secrets:
     """The store's secrets as they were last read, and what was opened with them. A key change replaces all of it."""
 
@@ -28,10 +40,10 @@ class _Secrets:
 
 
 class Database:
-    def __init__(self, store: Store, given: Sequence[bytes | None], create: bool) -> None:
+    def __init__(self, store: Store, given: Sequence[bytes | None], create: bool, screen: Screen | None = None) -> None:
         """`given` are the keys that the store may have, now or later. A new store takes the first real one."""
         self.store, self.cache, self.closed = store, Cache(), False
-        self.given, self._micros = list(given), 0
+        self.given, self.screen, self._micros = list(given), screen, 0
         self._secrets: _Secrets | None = None
         self._ids: dict[str, int] = {}
         # Without a key, the secret is made by the first write. So a store that was only migrated can still take one.
@@ -142,8 +154,8 @@ class Database:
         self.store.tenants.reseal(tenant_record(self.renew(), name, tenant, ring, named))
 
     def beside(self, store: Store, key: bytes | None) -> "Database":
-        """Another store, under this one's key unless it is given its own."""
-        return Database(store, [key or self.key], create=False)
+        """Another store, with this one's detectors, and under its key unless it is given its own."""
+        return Database(store, [key or self.key], create=False, screen=self.screen)
 
     def check(self, name: str) -> None:
         """Read again what this process has kept since it opened the store, as the next one to open it must."""

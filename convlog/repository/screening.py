@@ -4,7 +4,7 @@ The other functions are for decisions that compare a new draft with stored event
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -13,50 +13,25 @@ from convlog.domain import commands, tools
 from convlog.domain.commands import Command
 from convlog.domain.events import Event, MessageAppended
 from convlog.domain.values import MAX_NAME_LENGTH
-from convlog.repository.database import Database
+from convlog.repository.database import Database, Screen
 from convlog.repository.history import History
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import Stream
-from convlog.stores.contract import Store
 
 E = TypeVar("E", bound=Event)
 
 _AS_LETTERS = str.maketrans("0123456789", "ghjkmnpqrs")  # so that no detector takes a hash for a number
 
 
-class Screen(Protocol):
-    def mask(self, event: Event) -> bool:
-        """Mask an event that is not yet sealed, in place. Returns whether that changed it."""
-
-    def string(self, string: str) -> str:
-        """The string, masked."""
-
-
-class ScreenedDatabase(Database):
-    """A store that was opened with detectors."""
-
-    screen: Screen
-
-    def beside(self, store: Store, key: bytes | None) -> Database:
-        """It has the same detectors, since a key change writes its record through one."""
-        other = ScreenedDatabase(store, [key or self.key], create=False)
-        other.screen = self.screen
-        return other
-
-
-def of(database: Database) -> Screen | None:
-    return database.screen if isinstance(database, ScreenedDatabase) else None
-
-
 def mask(database: Database, events: Iterable[Event]) -> bool:
     """Mask events in place. Returns whether that changed any."""
-    screen = of(database)
+    screen = database.screen
     return screen is not None and sum(map(screen.mask, events)) > 0
 
 
 def as_stored(database: Database, drafts: Sequence[E]) -> Sequence[E]:
     """Masked copies of some drafts, or the same sequence if they hold nothing to mask."""
-    if of(database) is None:
+    if database.screen is None:
         return drafts
     copies = [replace(draft) for draft in drafts]
     return copies if mask(database, copies) else drafts
@@ -64,7 +39,7 @@ def as_stored(database: Database, drafts: Sequence[E]) -> Sequence[E]:
 
 def message(database: Database, raw: bytes) -> bytes:
     """The JSON of a message, or of a list of neighbouring messages, as it would be stored."""
-    if (screen := of(database)) is None:
+    if (screen := database.screen) is None:
         return raw
     event = MessageAppended(raw=msgspec.Raw(raw if raw.isascii() else raw.decode(errors="replace").encode()))
     return bytes(event.raw) if screen.mask(event) else raw
@@ -88,7 +63,7 @@ def _hash(stream: Stream, text: str) -> int:
 
 def prepared(history: History, command: Command[Event]) -> Command[Event]:
     """The command with what must be settled before it is decided on: facts' names, and an approval's hash."""
-    if (screen := of(history.tenant.database)) is None:
+    if (screen := history.tenant.database.screen) is None:
         return command
     match command:
         case commands.ChangeFacts(drafts=drafts):

@@ -268,3 +268,17 @@ def test_the_assistants_model_gets_this_turns_original_and_later_the_mask(url, c
     assert CARD.encode() not in model.received[1].body
     assert [call.exact for call in chat.calls()] == [False, True]
     assert leaks(url) == []
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_an_experiment_sends_the_stored_request_and_stores_no_secret(open_log, url, model):
+    log, card = open_log(mask=["card"]), "5555 5555 5555 4444"
+    client = log.session("chat", user="alice").record(model.client())
+    client.chat.completions.create(model="small", messages=[{"role": "user", "content": f"Use {card}"}])
+    model.say(f"Charged {card}", f'{{"reason": "It quotes {card}", "pass": false}}')
+    settings = {"name": "trial", "instructions": f"Ours is {card}", "judge": f"Hides {card}", "judge_model": "judge"}
+    [case] = log.experiment(model.client(), sessions="chat", **settings).cases
+    assert (case.status, case.question, case.after.text) == ("failed", "Use [redacted]", "Charged [redacted]")
+    assert f"Ours is {card}".encode() in model.received[1].body and b"Use [redacted]" in model.received[1].body
+    assert (log.experiment(model.client(), **settings).cases, len(model.received)) == ([case], 3)
+    assert traces(recoverable(url), card) == set() and log.verify().ok

@@ -58,3 +58,13 @@ def test_the_command_prints_no_secret_and_asks_before_it_redacts(cli, stored, tm
     assert cli("scan", "--redact", "--yes", "--receipt", tmp_path / "receipts").code == 0
     assert (tmp_path / "receipts").read_text().count("\n") == cli("receipt").out.count("\n") == 6
     assert "found nothing" in cli("scan").out
+
+
+def test_a_log_with_detectors_copies_only_what_they_pass(open_log, stored, tmp_path):
+    log, target = open_log(mask=["card"]), f"sqlite:///{tmp_path / 'copy.db'}"
+    with pytest.raises(convlog.InvalidInputError, match=r"\(card\), so nothing was copied"):
+        log.copy_to(target)
+    log.scan(redact=True)
+    assert log.copy_to(target, reason=SPELLINGS[0]).sessions == 2
+    with convlog.open(target) as copy:
+        assert copy.scan(["card"]).findings == [] and copy.verify().ok
