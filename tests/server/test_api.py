@@ -177,7 +177,10 @@ def test_erasure_can_be_tried_is_stopped_by_a_hold_and_leaves_the_log_verifiable
     assert code(api.get("/v1/messages?session=order-7")) == (404, "not-found")
     assert post(api, "erase", user="alice").json()["sessions"] == []
     assert post(api, "verify").json()["ok"] is True
-    assert (tenant.recent_actions()[0].action, tenant.recent_actions()[0].actor) == ("erase", "shop")
+    assert [(each.action, each.actor) for each in tenant.recent_actions(limit=2)] == [
+        ("verify", "shop"),
+        ("erase", "shop"),
+    ]
 
 
 def test_tampering_is_an_error_and_verify_says_where(api, tenant, site):
