@@ -54,6 +54,12 @@ class Branches:
                 families[id] = Family(root, left, switched.get(id) or (left[0] if left else root), id in switched)
         return families
 
+    def current_without(self, root: int, leaving: Collection[int]) -> Branch | None:
+        """The branch that will be current once some others are gone, if any is left."""
+        left = {branch.row.id: branch for branch in self.of_family(root) if branch.row.id not in leaving}
+        switched = (left[id] for id in queries.switched_to(self._tenant, root) if id in left)
+        return next(switched, None) or next(iter(left.values()), None)
+
     def _switched_to(self, roots: Collection[int]) -> dict[int, Branch]:
         """It also reads the roots. A reservation only points, so the switch that it names is authenticated."""
         tenant, numbers = self._tenant, queries.last_switches(self._tenant, roots) if roots else []

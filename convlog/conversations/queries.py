@@ -60,6 +60,11 @@ def last_switches(tenant: Tenant, roots: Iterable[int], *, any: bool = False) ->
     return [(root, number) for root, number in rows if number]
 
 
+def switched_to(tenant: Tenant, root: int) -> list[int]:
+    """The branches of a family that were ever switched to, the latest first."""
+    return [id for (id,) in tenant.store.query("switched_to", tenant=tenant.id, root=root)]
+
+
 def forks_from(tenant: Tenant, root: int, base: int) -> list[Fork]:
     """A family's forks that inherit a version."""
     return [Fork(*row) for row in tenant.store.query("forks_from", tenant=tenant.id, root=root, base=base)]

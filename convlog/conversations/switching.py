@@ -9,14 +9,14 @@ from convlog.conversations import queries
 from convlog.conversations.branches import Branches
 from convlog.domain.events import Event, Labelled, Switched
 from convlog.domain.state import evolve
-from convlog.errors import ConflictError, InvalidInputError, UnavailableError
+from convlog.errors import ConflictError, InvalidInputError, TamperedError, UnavailableError
 from convlog.repository import sessions, withdrawals
 from convlog.repository.changes import Change
 from convlog.repository.handles import SessionRef
 from convlog.repository.heads import Head
 from convlog.repository.history import History
 from convlog.repository.tenant import Tenant
-from convlog.sealing.streams import Stream
+from convlog.sealing.streams import SESSION, Stream
 from convlog.stores.contract import Disconnected
 from convlog.stores.records import StreamRow
 
@@ -29,13 +29,29 @@ def switch(ref: SessionRef, draft: Switched) -> int:
     def work(head: Head) -> None:
         if head.state.sandbox is not None:
             raise InvalidInputError(f"session {ref.name!r} is a sandbox, which cannot be the current branch")
-        tenant, root, events = head.history.tenant, head.stream.root, []
-        if Branches(tenant).families([root])[root].current.row.id != head.stream.id:
+        tenant, root, change = head.history.tenant, head.stream.root, Change(head, current=True)
+        family, events = Branches(tenant).families([root])[root], _withdrawals(change, draft.actor)
+        if family.current.row.id != head.stream.id or (events and not family.switched):
             number = dict(queries.last_switches(tenant, [root], any=True)).get(root, 0) + 1
-            events = [replace(draft, number=number)]
-        _follow(head, events, draft.actor)
+            events.append(replace(draft, number=number))
+        _send(change, events)
 
     return _with_family_locked(ref, work)
+
+
+def hand_over(tenant: Tenant, leaving: Sequence[StreamRow], actor: str | None) -> None:
+    """Before sessions are deleted or erased, let the facts follow each branch that becomes current in their place.
+
+    The transaction has locked their users and roots. Facts follow no branch in a family that never had a switch.
+    """
+    ids = {row.id for row in leaving}
+    roots = {row.root for row in leaving if row.type == SESSION and row.owner and row.owner not in ids}
+    for root, _ in queries.last_switches(tenant, roots, any=True) if roots else ():
+        with suppress(TamperedError):  # a damaged branch must not stand in the way of a removal
+            branches = Branches(tenant)
+            leaves = branches.families([root])[root].current.row.id in ids
+            if leaves and (heir := branches.current_without(root, ids)):
+                _follow(tenant, heir.row, actor)
 
 
 def settle_facts(ref: SessionRef, actor: str | None) -> int:
@@ -46,8 +62,7 @@ def settle_facts(ref: SessionRef, actor: str | None) -> int:
     def work(head: Head) -> None:
         tenant, root = head.history.tenant, head.stream.root
         if (family := Branches(tenant).families([root])[root]).switched:
-            for current in _locked(tenant, [family.current.row]):
-                _follow(current, [], actor)
+            _follow(tenant, family.current.row, actor)
 
     return _with_family_locked(ref, work)
 
@@ -67,9 +82,14 @@ def label(ref: SessionRef, draft: Labelled) -> int:
     return _with_family_locked(ref, work)
 
 
-def _follow(head: Head, events: Sequence[Event], actor: str | None) -> None:
-    change = Change(head, current=True)
-    _send(change, [*(replace(event, actor=actor) for event in withdrawals.for_switch(change)), *events])
+def _follow(tenant: Tenant, branch: StreamRow, actor: str | None) -> None:
+    for head in _locked(tenant, [branch]):
+        change = Change(head, current=True)
+        _send(change, _withdrawals(change, actor))
+
+
+def _withdrawals(change: Change, actor: str | None) -> list[Event]:
+    return [replace(event, actor=actor) for event in withdrawals.for_switch(change)]
 
 
 def _send(change: Change, events: Sequence[Event]) -> None:

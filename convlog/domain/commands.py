@@ -106,7 +106,7 @@ class Summarise(Command[Reduced], frozen=True):
 
 class ChangeFacts(Command[ProfileUpdated], frozen=True):
     found: tuple[Profile, int] = ({}, 0)  # the facts that the session sees, and its user's newest revision
-    withdrawn: Collection[str] = ()  # looked up too: the names to forget that are unknown, but could be restored
+    withdrawn: dict[str, int] = {}  # looked up too: the unknown names that could be restored, and their revisions
 
 
 class Emit(Command[Emitted], frozen=True):

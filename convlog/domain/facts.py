@@ -1,6 +1,6 @@
 """What is known about a user: the facts that nothing has replaced."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -60,16 +60,19 @@ def _stored(event: ProfileUpdated, replaced: StoredFact | None) -> StoredFact:
 
 
 def update(
-    profile: Profile, drafts: Sequence[ProfileUpdated], revision: int | None, withdrawn: Container[str] = ()
+    profile: Profile, drafts: Sequence[ProfileUpdated], revision: int | None, withdrawn: Mapping[str, int] = {}
 ) -> list[ProfileUpdated]:
-    """Number the changes after the user's `revision`, or leave them the session's own if there is none."""
+    """Number the changes after the user's `revision`, or leave them the session's own if there is none.
+
+    Forgetting a `withdrawn` fact names its revision, so that it stays forgotten if the forgetting is erased.
+    """
     changes = [
         replace(draft) for draft in drafts if not draft.forgotten or draft.name in profile or draft.name in withdrawn
     ]
     if revision is not None:
         for change in changes:
             change.revision = revision = revision + 1
-            change.replaces = profile[change.name].revision if change.name in profile else 0
+            change.replaces = profile[change.name].revision if change.name in profile else withdrawn.get(change.name, 0)
     return changes
 
 

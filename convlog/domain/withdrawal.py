@@ -2,23 +2,29 @@
 
 from collections.abc import Iterable, Mapping
 
-from convlog.domain.events import Event, FactReturned, FactWithdrawn, ProfileUpdated
+from convlog.domain.events import Erased, Event, FactReturned, FactWithdrawn, ProfileUpdated
 
 
 class Sources:
-    """For each of a user's facts, the events that could give it its value: those since it was last forgotten."""
+    """For each of a user's facts, the events that could give it its value: those since it was last forgotten.
+
+    An erased correction reads as a forgetting, and nothing left of it says otherwise. A later withdrawal can: it only
+    ever names a value that no true forgetting followed, so whatever reads as one after that value is passed over.
+    """
 
     def __init__(self, events: Iterable[Event]) -> None:
-        """`events` are all of the user's facts, oldest first."""
-        self.by_name: dict[str, dict[int, ProfileUpdated]] = {}
+        """`events` are all of the user's facts, oldest first, with those that are erased."""
+        self._values: dict[str, dict[int, ProfileUpdated]] = {}
+        self._forgettings: dict[str, list[int]] = {}
         self._withdrawn: set[int] = set()
-        for event in events:
-            if isinstance(event, FactWithdrawn):
-                self._apply(event)
-            elif isinstance(event, ProfileUpdated) and event.forgotten:
-                self.by_name.pop(event.name, None)
-            elif isinstance(event, ProfileUpdated):
-                self.by_name.setdefault(event.name, {})[event.revision] = event
+        self._chains: dict[int, tuple[str, int]] = {}  # of a run of erased corrections, the fact and the first of them
+        for revision, event in enumerate(events, 1):
+            self._apply(revision, event)
+        self.by_name: dict[str, dict[int, ProfileUpdated]] = {}
+        for name, values in self._values.items():
+            forgotten = max(self._forgettings.get(name, ()), default=0)
+            if left := {revision: value for revision, value in values.items() if revision > forgotten}:
+                self.by_name[name] = left
 
     def changes(self, counts: Mapping[int, bool], revision: int) -> list[FactWithdrawn]:
         """The events after `revision` that make each fact in `counts`, given by its revision, count or not."""
@@ -37,14 +43,28 @@ class Sources:
             changes.append(change)
         return changes
 
-    def _apply(self, event: FactWithdrawn) -> None:
-        """An erased event has lost its lists, but no source that is newer than the one it returned can count."""
-        sources, returned = self.by_name.get(event.name, {}), 0
-        if isinstance(event, FactReturned) and event.source:
-            sources = self.by_name.setdefault(event.name, sources)
-            sources[returned := event.source.revision] = event.source
-        self._withdrawn.update(event.withdraws, (each for each in sources if each > returned))
-        self._withdrawn.difference_update(event.restores, [returned])
+    def _apply(self, revision: int, event: Event) -> None:
+        if isinstance(event, FactReturned):
+            returned = event.source.revision if event.source else 0
+            self._withdraw(event.name, event.replaces, returned, event.withdraws)
+            self._withdrawn.difference_update(event.restores, [returned])
+        elif isinstance(event, FactWithdrawn):
+            _, first = self._chains.get(event.replaces, (event.name, event.replaces))
+            self._withdraw(event.name, first - 1)
+        elif isinstance(event, ProfileUpdated) and event.forgotten:
+            self._forgettings.setdefault(event.name, []).append(revision)
+            self._chains[revision] = event.name, revision
+        elif isinstance(event, ProfileUpdated):
+            self._values.setdefault(event.name, {})[revision] = event
+        elif isinstance(event, Erased) and (chain := self._chains.get(event.replaces)):
+            self._chains[revision] = chain
+            if event.withdrawal == FactWithdrawn.schema:
+                self._withdraw(chain[0], chain[1] - 1)
+
+    def _withdraw(self, name: str, unforgotten_after: int, returned: int = 0, listed: Iterable[int] = ()) -> None:
+        """An erased withdrawal has lost its lists, but no value that is newer than the one it returned can count."""
+        self._forgettings[name] = [each for each in self._forgettings.get(name, ()) if each <= unforgotten_after]
+        self._withdrawn.update(listed, (each for each in self._values.get(name, ()) if each > returned))
 
 
 def returning(source: ProfileUpdated) -> FactReturned:

@@ -7,6 +7,7 @@ name, and `verify` checks that the two agree.
 from collections.abc import Iterator
 from contextlib import suppress
 
+from convlog.conversations import switching
 from convlog.domain.events import Deleted
 from convlog.domain.session import check_unchanged
 from convlog.domain.state import State
@@ -50,6 +51,8 @@ def delete(
                 if row.type == SESSION:
                     confirmed = False
                     check_unchanged(State(id=ref.name, version=row.tip.version), unchanged_since)
+                    if not family:
+                        switching.hand_over(tenant, [row], draft.actor)
                     carry_out(tenant, row, draft.unsaved(), plugins)
                 for other in _branches_left(tenant, row.root) if family else ():
                     carry_out(tenant, other, draft.unsaved(), plugins)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from convlog.conversations import switching
 from convlog.domain.events import Administered, Erased
 from convlog.errors import ConflictError, TamperedError
 from convlog.privacy import queries, quotes, receipts, removal, reserved, targets, tokens
@@ -141,6 +142,7 @@ class Eraser:
 
         if report.dry_run:
             return
+        switching.hand_over(tenant, rows, self._request.actor)
         meta = (self._request.meta or {}) | (reserved.as_meta(reserved.outliving(tenant, rows)) or {})
         self._destroy([*rows, *empty], streams, spent := Spent(tenant, streams))
         sessions = sum(row.is_session for row in rows)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from convlog.conversations import switching
 from convlog.domain.events import Administered, Deleted
 from convlog.errors import ConflictError, HeldError
 from convlog.privacy import deletion, erasure, ranges, receipts, redaction, splits, targets, tokens
@@ -133,6 +134,7 @@ class Reapplier:
             with scope.transaction():
                 rows = [row for row in scope.families(stored) if row.id == id and row.type == SESSION]
                 for row in rows if scope.lock else ():
+                    switching.hand_over(tenant, [row], request.actor)
                     deletion.carry_out(tenant, row, Deleted(actor=request.actor), self._plugins)
 
                 @scope.once_committed

@@ -1,10 +1,10 @@
 """Finds the facts that rest on messages which a user takes back, by a retraction or by going to another branch."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 
 from convlog.domain import withdrawal
-from convlog.domain.events import Event, FactWithdrawn, MessageAppended, ProfileUpdated, Retracted
+from convlog.domain.events import Erased, Event, FactWithdrawn, MessageAppended, ProfileUpdated, Retracted
 from convlog.repository import users
 from convlog.repository.changes import Change
 from convlog.repository.history import History
@@ -47,12 +47,13 @@ def for_switch(change: Change) -> list[FactWithdrawn]:
     return _of_user(change, 0, counts)
 
 
-def withdrawn_names(change: Change, names: Collection[str]) -> set[str]:
-    """Those of these unknown facts that a switch could restore, so that forgetting them has to be written down."""
+def withdrawn_names(change: Change, names: Collection[str]) -> dict[str, int]:
+    """Those of these unknown facts that a switch could restore, each with the revision of its newest value."""
     if not (names and change.facts and (user := change.facts.user) and change.facts.revision):
-        return set()
+        return {}
     stored = users.read(change.head.history.tenant, user.stream, 1, user.tip.revision)
-    return withdrawal.Sources(chain(stored, _facts(change.events))).by_name.keys() & names
+    sources = withdrawal.Sources(chain(stored, _facts(change.events))).by_name
+    return {name: max(sources[name]) for name in names if name in sources}
 
 
 def _of_user(change: Change, since: int, verdict: _Verdict) -> list[FactWithdrawn]:
@@ -68,16 +69,16 @@ def _of_user(change: Change, since: int, verdict: _Verdict) -> list[FactWithdraw
     first = user.tip.revision
     if first and change.stored:
         first = users.revision_at(tenant, user, head.recent.event(min(since, head.version)).micros)
-    recent = [*_facts(users.read(tenant, user.stream, first + 1, user.tip.revision)), *_facts(change.events)]
-    verdicts = ((fact.revision, verdict(place)) for fact, place in _supported(change, recent))
+    recent = [*users.read(tenant, user.stream, first + 1, user.tip.revision), *_facts(change.events)]
+    verdicts = ((fact.revision, verdict(place)) for fact, place in _supported(change, _facts(recent)))
     counts = {revision: found for revision, found in verdicts if found is not None}
-    if not counts or (all(counts.values()) and not any(isinstance(fact, FactWithdrawn) for fact in recent)):
+    if not counts or (all(counts.values()) and not any(map(_is_withdrawal, recent))):
         return []
     sources = withdrawal.Sources(chain(users.read(tenant, user.stream, 1, first), recent))
     return sources.changes(counts, change.facts.revision)
 
 
-def _supported(change: Change, facts: Sequence[ProfileUpdated]) -> Iterator[tuple[ProfileUpdated, int | None]]:
+def _supported(change: Change, facts: Iterable[ProfileUpdated]) -> Iterator[tuple[ProfileUpdated, int | None]]:
     """The facts that rest on a message of the session's family, each with its version if the session has it too."""
     ours, by_stream = change.head.history, dict[int, list[tuple[ProfileUpdated, int]]]()
     for fact in facts:
@@ -98,6 +99,10 @@ def _supported(change: Change, facts: Sequence[ProfileUpdated]) -> Iterator[tupl
         for fact, about in by_stream[id]:
             if place := places[about]:
                 yield fact, place if theirs.holder(place).id == ours.holder(place).id else None
+
+
+def _is_withdrawal(event: Event) -> bool:
+    return isinstance(event, FactWithdrawn) or (isinstance(event, Erased) and bool(event.withdrawal))
 
 
 def _place(event: Event | None) -> int:

@@ -15,6 +15,10 @@ SELECT i.id, (
     ) ORDER BY name DESC LIMIT 1
 ) FROM convlog.ids(:ids) i;
 
+-- name: switched_to
+SELECT stream FROM convlog.marks WHERE tenant = :tenant AND scope = :root AND name BETWEEN 1 AND 2147483647
+GROUP BY stream ORDER BY max(name) DESC;
+
 -- name: said_end
 SELECT position FROM convlog.said_ends WHERE tenant = :tenant;
 

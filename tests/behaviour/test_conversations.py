@@ -99,6 +99,68 @@ def test_pages_neither_skip_nor_repeat_while_branches_are_written_and_deleted(lo
     assert len(set(found)) == 12
 
 
+def say(chat, city):
+    chat.remember({"city": city}, about=chat.append(user(f"I live in {city}")))
+
+
+def remove(log, id, how):
+    return log.erase(session=id) if how == "erase" else log.session(id).delete()
+
+
+@pytest.mark.parametrize("how", ["erase", "delete"])
+@pytest.mark.parametrize("before", [1, None], ids=["an edit", "a correction"])
+def test_the_branch_that_becomes_current_gets_its_facts_back(log, open_log, chat, how, before):
+    say(chat, "Paris")
+    (branch := chat.fork(before=before, id="branch")).switch()
+    say(branch, "Lyno")
+    remove(log, "branch", how)
+    assert log.memory("alice") == open_log().memory("alice") == {"city": "Paris"}
+    assert log.verify().problems == []
+
+
+def test_a_fork_gets_its_facts_back_when_the_root_that_withdrew_them_is_deleted(log, chat):
+    chat.append(user())
+    say(chat.fork(), "Paris")
+    chat.switch()
+    chat.delete()
+    assert log.memory("alice") == {"city": "Paris"}
+
+
+def test_deleting_a_branch_that_is_not_current_moves_no_fact(log, chat):
+    chat.append(user())
+    chat.fork().switch()
+    say(chat.fork(), "Paris")
+    chat.fork().delete()
+    assert log.memory("alice") == {"city": "Paris"}
+
+
+@pytest.mark.parametrize("how", ["erase", "delete"])
+def test_a_correction_in_a_removed_branch_does_not_hide_the_facts_of_another(log, chat, how):
+    say(chat, "Paris")
+    say(other := chat.fork(), "Nice")
+    (branch := chat.fork(id="branch")).switch()
+    say(branch, "Lyno")
+    say(branch, "Lyon")
+    chat.fork(before=1, id="empty").switch()
+    remove(log, "branch", how)
+    remove(log, "empty", how)
+    other.switch()
+    assert log.memory("alice") == {"city": "Nice"}
+
+
+@pytest.mark.parametrize("how", ["erase", "delete"])
+@pytest.mark.parametrize("withdrawn", [True, False])
+def test_a_forgotten_fact_stays_forgotten_when_the_forgetting_is_removed(log, chat, how, withdrawn):
+    say(chat, "Paris")
+    chat.fork(before=1 if withdrawn else None).switch()
+    log.session("other", user="alice").forget("city")
+    remove(log, "other", how)
+    say(branch := chat.fork(before=1), "Lyno")
+    branch.undo()
+    chat.switch()
+    assert log.memory("alice") == {}
+
+
 def test_racing_switches_leave_the_facts_of_the_branch_that_won(log, open_log, chat):
     chat.append(user())
     for id in "abcd":
