@@ -6,6 +6,7 @@ differ there are read: those forked before the place was filled, and those that 
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, pairwise
 
 from msgspec.structs import replace
 
@@ -26,16 +27,41 @@ def find(head: Head, version: int) -> list[Entry]:
     if own is None or not isinstance(named, MessageAppended) or own.place != named.place:
         raise NotFoundError(f"session {head.stream.name!r} has no message at version {version} in its transcript")
     found = {_identity(head, own): Entry.of(own)}
-    for branch, message in _standing_after(head, own.previous):
+    for branch, message in chain(_standing_after(head, own.previous), _after_copies(head, own.previous)):
         found.setdefault(_identity(branch, message), replace(Entry.of(message), session=branch.stream.name))
     return sorted(found.values(), key=lambda entry: entry.time)
 
 
 def _identity(head: Head, message: MessageAppended) -> object:
     """A fork repeats its parent's replacements and an import copies messages, but each is one alternative."""
+    return _source_id(message) or (head.history.holder(message.place).id, message.place), bytes(message.raw)
+
+
+def _source_id(message: MessageAppended) -> str | None:
     imported = (message.meta or {}).get("source_id")
-    origin = imported if isinstance(imported, str) else (head.history.holder(message.place).id, message.place)
-    return origin, bytes(message.raw)
+    return imported if isinstance(imported, str) else None
+
+
+def _after_copies(head: Head, previous: int) -> Iterator[tuple[Head, MessageAppended]]:
+    """Branches with the message that follows a copy of `previous`.
+
+    An import that moves the first branch retracts its messages and copies another's. No pointer joins a copy with its
+    original, so in such a family every transcript is read.
+    """
+    before = transcripts.first_after(head, previous - 1) if previous else None
+    if before is None or not _source_id(before):
+        return
+    tenant, root, opened = head.history.tenant, head.stream.root, dict[int, Stream](head.history.streams)
+    [first] = tenant.store.directory.rows(tenant.id, [root])
+    if not sessions.load(History(tenant, opened[root]), first).state.retracted:
+        return
+    wanted = _identity(head, before)
+    for row in sorted(tenant.store.directory.family(tenant.id, root), key=lambda row: row.base):
+        with suppress(ErasedError):
+            branch = None if row.is_gone else sessions.load(History(tenant, tenant.with_ancestors(row, opened)), row)
+            if branch and branch.state.sandbox is None:
+                pairs = pairwise(transcripts.oldest_first(branch))
+                yield from ((branch, after) for copy, after in pairs if _identity(branch, copy) == wanted)
 
 
 def _standing_after(head: Head, previous: int) -> Iterator[tuple[Head, MessageAppended]]:

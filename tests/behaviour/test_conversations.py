@@ -269,6 +269,16 @@ def test_an_imported_tree_is_one_conversation_on_its_current_node(log):
     assert (last.message, sorted(texts(log.session(current), last.version))) == (assistant("b"), ["a", "b", "c"])
 
 
+def test_alternatives_hold_after_an_import_that_moves_to_another_branch(log):
+    parents = {"q1": None, "a": "q1", "q2": None, "b": "q1"}
+    tree = [SourceMessage(user(id), id=id, parent=parent) for id, parent in parents.items()]
+    for known in (tree[:3], tree):
+        list(log.import_conversations([Conversation(known, id="chat", current=known[-1].id)]))
+    branches = [log.session(info.id) for info in log.session("chat").family()]
+    found = {each.messages()[-1]["content"]: sorted(texts(each, each.entries()[-1].version)) for each in branches}
+    assert found == {"a": ["a", "b"], "b": ["a", "b"], "q2": ["q1", "q2"]}
+
+
 def test_users_are_listed_even_without_a_session(log, chat):
     chat.append(user())
     log.remember("bob", {"city": "Nice"})
