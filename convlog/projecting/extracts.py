@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from convlog.domain import values
@@ -15,9 +16,12 @@ from convlog.projecting.projection import Row, Table
 from convlog.repository import listing
 from convlog.repository.handles import LogMethods, SessionRef
 from convlog.repository.heads import Head
+from convlog.repository.history import History
 from convlog.repository.paging import pages
+from convlog.repository.sessions import load
+from convlog.sealing.streams import DELETED, USER
 
-_EVENTS_AT_ONCE = 64
+_EVENTS_AT_ONCE, _SESSIONS_AT_ONCE = 64, 200
 
 
 class Extracts(LogMethods):
@@ -43,13 +47,17 @@ class Extracts(LogMethods):
     ) -> Iterator[Row]:
         """As `rows`, lazily, for some `sessions` or else for all, in which case an inherited row comes only once.
 
-        The time of a row's event is from `since`, and before `until`. `progress` is told each session's number of rows.
+        All includes the deleted sessions if the table keeps their rows. The time of a row's event is from `since`, and
+        before `until`. `progress` is told each session's number of rows.
         """
         plugin, period, user = self._table(table), values.period(since, until), values.optional_name(user, "user")
         if isinstance(sessions, str) or not isinstance(sessions, Iterable | None):
             raise InvalidInputError(f"sessions must be a list of ids, not {values.shown(sessions)}")
+        heads: Iterable[Head]
         if sessions is None:
             heads = self._heads(user, since)
+            if plugin.keeps_deleted:
+                heads = _each_once(chain(heads, self._deleted(user, since)))
         else:
             heads = (SessionRef(self._ref, values.name(id, "session"), user).require() for id in sessions)
         extract = _Extract(plugin, Tabulator(plugin, self._plugins.upcast), self._ref.name, self.columns(table))
@@ -78,11 +86,38 @@ class Extracts(LogMethods):
                 if user in (None, head.state.user):
                     yield head
 
+    def _deleted(self, user: str | None, since: datetime | None) -> Iterator[Head]:
+        """The same of the sessions that are deleted and not yet erased, in no order."""
+        if (tenant := self._ref.find()) is None:
+            return
+        directory, (first, _) = tenant.store.directory, values.period(since, None)
+        if user is None:
+            found = directory.deleted(tenant.id, _SESSIONS_AT_ONCE)
+        else:
+            owner = tenant.find(USER, user, "")
+            ids = directory.sessions_of(tenant.id, owner[0].id) if owner else []
+            found = (directory.rows(tenant.id, page) for page in pages(ids, _SESSIONS_AT_ONCE))
+        for row in chain.from_iterable(found):
+            with suppress(NotFoundError):
+                if row.type == DELETED and row.tip.updated >= first:
+                    head = load(History(tenant, tenant.with_ancestors(row)), row)
+                    if user in (None, head.state.user):
+                        yield head
+
     def _table(self, name: str) -> Table:
         plugin = self._plugins.get(name)
         if not isinstance(plugin, Table):
             raise InvalidInputError(f"projection {name!r} is a fold, which has no rows")
         return plugin
+
+
+def _each_once(heads: Iterable[Head]) -> Iterator[Head]:
+    """A session that is deleted after it was read comes up again among the deleted ones."""
+    seen = set[int]()
+    for head in heads:
+        if head.stream.id not in seen:
+            seen.add(head.stream.id)
+            yield head
 
 
 class _Extract:

@@ -35,6 +35,10 @@ def test_a_reported_call_has_its_exact_request_and_adds_its_turn_once(api, tenan
     assert [message["content"] for message in chat.messages()[::2]] == ["Hi", "Bye"]
 
 
+def test_a_reported_call_is_priced(api):
+    assert float(report(api, **ask(user("Hi"), model="gpt-4o-mini")).json()["cost"]) > 0
+
+
 def test_a_call_that_got_no_response_is_a_failed_one(api):
     call = report(api, request=ask(user("Hi"))["request"], error="timed out").json()
     assert (call["status"], call["error"], call["usage"]["total"]) == (None, "ClientError: timed out", None)

@@ -113,3 +113,22 @@ def test_the_command_prints_sums_and_what_they_lack(cli, log):
     assert total.endswith("$0.012250  1 call with no price, 1 call with no count")
     assert json.loads(cli("usage", "--by", "model,user", "--user", "bob", "--json").out)[0]["cost"] == "0.0035"
     assert cli("usage", "--by", "week").code == cli("usage", "--since", "2020-01-01 09:30").code != 0
+
+
+def test_an_export_of_usage_adds_up_to_the_same_after_a_deletion(log):
+    spend(log)
+    log.session("a").delete()
+    answered(log.session("a", user="bob"), completion())
+    for user in (None, "alice", "bob"):
+        rows, [total] = list(log.all_rows("usage", user=user)), log.usage([], user=user)
+        assert (len(rows), sum(row["cost"] or 0 for row in rows)) == (total.calls, total.cost)
+    assert sorted(row["session"] for row in log.all_rows("usage", user="alice")) == ["a", "a", "fork"]
+    assert list(log.all_rows("usage", since=datetime.now(UTC) + timedelta(1))) == []
+
+
+@on_sqlite
+def test_an_export_has_a_session_once_that_is_deleted_meanwhile(log):
+    answered(chat := log.session("a"), completion())
+    next(rows := log.all_rows("usage"))
+    chat.delete()
+    assert list(rows) == []
