@@ -34,7 +34,7 @@ def change_key(database: Database, key: bytes, request: Administered) -> None:
     store = database.store
     database.given = list(dict.fromkeys([*database.given, key]))  # first, since the commit's reply may be lost
     database.renew()  # outside the transaction, where it can wait for the standby to have an earlier try
-    with store.transaction():
+    with store.exclusive():
         store.share_layouts()
         store.rekeying.keep_writers_out()
         old = database.renew()

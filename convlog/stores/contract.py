@@ -101,6 +101,10 @@ class Store(ABC):
     def close(self) -> None:
         """Close without waiting for other calls. Those that are blocked on a lock raise `UnavailableError`."""
 
+    def exclusive(self) -> AbstractContextManager[Any]:
+        """A transaction for a long job that keeps every writer out. They wait for it with no time limit."""
+        return self.transaction()
+
     def scrub(self) -> bool:
         """Remove the copies of deleted bytes that the database keeps, as far as the database allows.
 

@@ -148,12 +148,17 @@ class SQLiteStore(Store):
         self.query("drop_users_snapshots", tenant=tenant, owner=session.owner)
         self.query("void_tenant", tenant=tenant)
 
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        with self.transaction(), self._connections.heartbeat.beating():
+            yield
+
     def scrub(self) -> bool:
         """`secure_delete` zeroes a row, but not its old images in the WAL, nor a copy left when it moved between pages.
 
         Only rewriting the file removes those copies.
         """
-        self._connections.alone(_QUERIES["vacuum"])
+        self._connections.alone(_QUERIES["vacuum"], long=True)
         return self._connections.empty_wal()
 
     def close(self) -> None:

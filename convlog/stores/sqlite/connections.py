@@ -5,7 +5,7 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from convlog import waiting
 from convlog.errors import Error, TamperedError, UnavailableError
 from convlog.stores.callers import OwningCall
 from convlog.stores.records import StaleKey
+from convlog.stores.sqlite.heartbeat import Heartbeat
 from convlog.stores.sqlite.scrubbing import Scrubber
 
 T = TypeVar("T")
@@ -65,7 +66,7 @@ class _Slot:
 class Connections:
     def __init__(self, path: Path, empty_wal: str) -> None:
         self._path, self._empty_wal, self._scrubber = path, empty_wal, Scrubber(path)
-        self._main, self._spare = _Slot(self), _Slot(self)
+        self._main, self._spare, self.heartbeat = _Slot(self), _Slot(self), Heartbeat(path)
 
     def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Read. A caller that has a transaction open reads within it."""
@@ -135,12 +136,17 @@ class Connections:
             slot.closed = True
             slot.release()
 
-    def alone(self, statement: str) -> list[tuple[int, ...]]:
+    def alone(self, statement: str, long: bool = False) -> list[tuple[int, ...]]:
         """Run a statement that needs the write lock, and cannot be part of a transaction."""
+
+        def attempt(connection: sqlite3.Connection) -> list[tuple[int, ...]]:
+            with self.heartbeat.beating() if long else nullcontext():
+                return connection.execute(statement).fetchall()
+
         slot = self._main
         slot.line.take(slot.check)
         try:
-            return self._patiently(slot, lambda connection: connection.execute(statement).fetchall())
+            return self._patiently(slot, attempt)
         except sqlite3.Error as error:
             raise self._explain(error) from None
         finally:
@@ -163,7 +169,7 @@ class Connections:
         return not self.alone(self._empty_wal)[0][0]
 
     def _patiently(self, slot: _Slot, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Do some work, again and again while another connection has a lock that it needs.
+        """Do some work, again and again while another connection has a lock that it needs and shows signs of life.
 
         SQLite's own wait cannot be ended by `close`, stops every greenlet, and does not cover a change of journal mode.
         """
@@ -172,7 +178,8 @@ class Connections:
         except sqlite3.OperationalError as error:
             if not _is_busy(error):
                 raise
-        start = time.monotonic()
+        start, beat = time.monotonic(), self.heartbeat.last()
+        deadline = start + _WAIT_SECONDS
         while True:
             waited = time.monotonic() - start
             if waited > waiting.LONG_SECONDS:
@@ -182,7 +189,9 @@ class Connections:
             try:
                 return work(self._connect(slot))
             except sqlite3.OperationalError as error:
-                if not _is_busy(error) or waited > _WAIT_SECONDS:
+                if beat != (beat := self.heartbeat.last()):
+                    deadline = time.monotonic() + _WAIT_SECONDS
+                if not _is_busy(error) or start + waited > deadline:
                     raise
 
     def _connect(self, slot: _Slot) -> sqlite3.Connection:
