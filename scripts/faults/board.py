@@ -10,6 +10,7 @@ from lib.model import Model
 from lib.proxy import Lose
 
 WRITERS = ["writer-1", "writer-2", "writer-3", "writer-4"]
+DIRECT = WRITERS[2:]  # the others reach Postgres through a proxy that can cut them off, which slows them
 FOLLOWERS = ["follower-1", "follower-2"]
 UPKEEP = ["rebuilder", "remover", "keychanger"]
 APPLICATIONS = ["caller", "graph"]

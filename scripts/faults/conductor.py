@@ -14,7 +14,7 @@ from pathlib import Path
 import convlog
 from faults import journal
 from faults.applications import Caller, Gateway, Graph, Upstream
-from faults.board import APPLICATIONS, FOLLOWERS, SERVICES, UPKEEP, WORKERS, WRITERS, Board
+from faults.board import APPLICATIONS, DIRECT, FOLLOWERS, SERVICES, UPKEEP, WORKERS, WRITERS, Board
 from faults.citus import Shards
 from faults.journal import Operation
 from faults.servers import Pair, paused, until
@@ -162,7 +162,8 @@ class _Conductor:
     def _cut(self, lose: Lose) -> None:
         """The connection of whichever of these commits first is cut. The processes of upkeep seldom do."""
         board, choose = self._board, self._chance.choice
-        names = [*choose([[choose(WRITERS)]] * 6 + [FOLLOWERS] * 2 + [["gateway"], ["graph"]]), *UPKEEP]
+        writer = choose([name for name in WRITERS if name not in DIRECT])
+        names = [*choose([[writer]] * 6 + [FOLLOWERS] * 2 + [["gateway"], ["graph"]]), *UPKEEP]
         for name in names:
             board.order_cut(name, lose)
         self._await(lambda: not all(map(board.cut, names)), "a commit to cut")

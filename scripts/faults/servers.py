@@ -17,7 +17,9 @@ _SETTINGS = {
     "synchronous_standby_names": "standby",
     "synchronous_commit": "off",  # so a write is safe only if convlog itself asks for that
     "fsync": "off",  # the processes crash and the kernel does not, so syncing would change only the run's length
-    "wal_keep_size": "512MB",
+    "full_page_writes": "off",  # for the same reason, no page is torn
+    "max_wal_size": "128MB",  # keeps crash recovery short
+    "wal_keep_size": "256MB",
     "wal_retrieve_retry_interval": "50ms",
 }
 
@@ -27,7 +29,7 @@ def until(condition: Callable[[], object], seconds: float) -> bool:
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.01)
+        time.sleep(0.02)
     return True
 
 

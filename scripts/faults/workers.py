@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
 import convlog
-from faults.board import Board
+from faults.board import DIRECT, Board
 from faults.journal import Journal, Operation
 from faults.servers import either
 from faults.tables import Said
@@ -34,7 +34,9 @@ class Worker:
         logging.getLogger("psycopg").setLevel(logging.ERROR)  # its pool warns of each outage
         threading.Thread(target=self._die_with_conductor, daemon=True).start()
         with ExitStack() as proxies:
-            if not self.url.startswith("sqlite"):
+            if self.name in DIRECT and len(self.board.urls) > 1:
+                self.url = either(self.board.urls)
+            elif self.name not in DIRECT and not self.url.startswith("sqlite"):
                 ways = [proxies.enter_context(Proxy(url)) for url in self.board.urls]
                 for proxy in ways:
                     proxy.intercept = self._intercept

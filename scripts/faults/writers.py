@@ -20,7 +20,9 @@ class Writer(Worker):
         session, kind = f"{user}-{chance.randrange(3)}", chance.random()
         if last and last.kind == "fork" and last.outcome == "acknowledged":
             self.fork = last
-        if chance.random() < 0.05:
+        if last and last.kind == "append" and chance.random() < 0.6:  # as in a conversation, it often stays
+            user, session = last.user, last.session
+        elif chance.random() < 0.05:
             user, session = "[regular]", "long"
         elif self.fork and chance.random() < 0.1:
             user, session = self.fork.user, self.fork.session
