@@ -18,8 +18,6 @@ def short_waits(monkeypatch):
         "sqlite.connections._WAIT_SECONDS": 0.6,
         "sqlite.heartbeat._BEAT_SECONDS": 0.02,
         "postgres.connections._WAIT_SECONDS": 1.0,
-        "postgres.connections._BORROW_SECONDS": 0.1,
-        "postgres.watch._QUIET_SECONDS": 0.3,
     }.items():
         monkeypatch.setattr(f"convlog.stores.{name}", seconds)
 

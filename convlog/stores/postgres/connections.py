@@ -35,7 +35,7 @@ _DEFAULTS = {
     "client_encoding": "UTF8",
 }
 _RECONNECT_SECONDS = 3.0
-_WAIT_SECONDS, _BORROW_SECONDS = 30.0, 2.0
+_WAIT_SECONDS = 30.0
 # Citus passes on a worker's error, so these come over a connection that is itself sound.
 _NODE_DOWN = ("08", "57P")
 _MISROUTED = "cannot execute a distributed query from a query on a shard"  # it has no code of its own
@@ -165,9 +165,8 @@ class Connections:
         self._release()
 
     def borrow(self) -> tuple[Pool, Connection]:
-        """Writers that wait for a key change may hold every connection, so that time does not count."""
-        since, start = waiting.asked_at(), time.monotonic()
-        while time.monotonic() < max(start, self.watch.saw_key_change) + _WAIT_SECONDS:
+        since, deadline = waiting.asked_at(), time.monotonic() + _WAIT_SECONDS
+        while time.monotonic() < deadline:
             if self.watch.closed:
                 self._release()  # another thread may have opened a pool meanwhile
             self.watch.check(since)
@@ -176,7 +175,7 @@ class Connections:
                 self._open()
                 continue
             try:
-                return pool, pool.borrow(_BORROW_SECONDS)
+                return pool, pool.borrow(2.0)
             except PoolClosed:
                 pass
             except PoolTimeout:

@@ -23,9 +23,6 @@ _QUIET_SECONDS = 5.0  # before each question, and for its answer
 _POOLER_SECONDS = 120.0  # PgBouncer's own limit on the wait for a server connection
 _CLOSING_SECONDS = 0.5
 _ACTIVITY = b"SELECT wait_event_type, wait_event FROM pg_stat_activity WHERE pid = $1"
-_KEY_CHANGE = b"""SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database AND d.datname = current_database()
-    WHERE l.relation = to_regclass('convlog.streams') AND l.mode = 'ExclusiveLock' AND l.locktype = 'relation'
-    AND l.granted"""
 
 
 class _State(enum.Enum):
@@ -40,7 +37,7 @@ class Watch:
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings, self._silent_at = settings, -math.inf
-        self.closed, self.saw_key_change = False, -math.inf  # when one last held up writers
+        self.closed = False
 
     def check(self, since: float) -> None:
         """Refuse a call that was waiting when the server was found silent, so that a queue fails all at once."""
@@ -72,9 +69,6 @@ class Watch:
             probe.on_quiet = lambda *_: give_up
             try:
                 rows = probe.execute(_ACTIVITY, [connection.pgconn.backend_pid]).fetchall()
-                may_be_locked = not connection.direct or (rows and rows[0][0] == "Lock")
-                if may_be_locked and probe.execute(_KEY_CHANGE).fetchall():
-                    self.saw_key_change = time.monotonic()
             except TimeoutError:
                 return _State.SILENT
             except psycopg.Error:
