@@ -83,7 +83,7 @@ def test_a_node_can_give_a_mask_only_to_a_tool_that_says_it_takes_one(log, pay, 
         paying.invoke(state["messages"][-1].tool_calls[0]["args"])
 
     paying, graph = tool(pay), paused_before(node, ConvlogSaver(log))
-    with pytest.raises(convlog.InvalidInputError, match="'pay' did not run"):
+    with pytest.raises(convlog.InvalidInputError, match="pay: The tool did not run"):
         graph.invoke(None, THREAD)
     paused_before(node, InMemorySaver()).invoke(Command(update=asking(MASK)), THREAD)
     paying.tags = ["convlog:takes-masks"]

@@ -1,4 +1,7 @@
-"""Under each adapter, this turn's model and tools get the original, later turns get the mask, and none is stored."""
+"""Under each adapter, this turn's model and tools get the original, and none is stored.
+
+In later turns the model sees the mask, and a tool does not run if the model passes the mask on as a value.
+"""
 
 import pytest
 from running import run, run_sdk, texts
@@ -41,6 +44,14 @@ def two_turns(log, url, ran):
         assert (len(said), said[0], said[3:]) == (6, f"Use {MASK}", [f"Paid with {MASK}", "Thanks", "Welcome"])
         assert not linked or [entry.call for entry in chat.entries()][1::2] == [call.version for call in chat.calls()]
         assert traces(recoverable(url), CARD) == set() and log.verify().ok
+        model.say(Reply(calls=[("pay", {"card": MASK})]), "Which card?")
+        try:
+            await say("Pay with it again")
+        except Exception as error:  # the Agents SDK's hooks can only end the run
+            refusal = str(error)
+        else:
+            refusal = model.received[-1].body.decode()
+        assert (ran, "did not run" in refusal) == ([CARD], True)
 
     return check
 
@@ -67,7 +78,7 @@ async def test_langgraph(log, model, pay, two_turns):
 
         await two_turns(model, say)
     assert graph.get_state(config).values["note"] == MASK
-    assert [event.kind for event in log.session("chat").events()].count("message-appended") == 6
+    assert [event.kind for event in log.session("chat").events()].count("message-appended") == 10
 
 
 async def test_google_adk(log, pay, two_turns):

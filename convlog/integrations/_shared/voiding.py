@@ -1,4 +1,7 @@
-"""Redacting a waiting call's arguments voids its approval, so that no tool runs with a mask in place of a value."""
+"""Keeps a tool from running with a mask in place of a value.
+
+Redacting a waiting call's arguments voids its approval. A model that reads a mask may also copy it into a new call.
+"""
 
 import base64
 import re
@@ -12,7 +15,17 @@ VOID = (
     "Ask for the missing values before calling it again."
 )
 
+NO_VALUE = (
+    f"The tool did not run, because its arguments hold {MASK}, which stands for a value that was not kept. "
+    "Ask for that value again, or leave it out."
+)
+
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{14,}")
+
+
+def lacks_value(arguments: object) -> bool:
+    """Whether a mask is all of some argument. One within a text, such as a model's note, may be meant."""
+    return f'"{MASK}"' in as_text(arguments)
 
 
 def is_masked(arguments: object) -> bool:

@@ -10,6 +10,7 @@ from convlog import aio
 from convlog.assistant import ToolRun
 from convlog.integrations._shared import AnyLog
 from convlog.integrations._shared.tools import as_text, find_approval
+from convlog.integrations._shared.voiding import NO_VALUE, lacks_value
 from convlog.integrations.agent_framework import approval_flow
 from convlog.integrations.agent_framework.identity import Sessions, Whose
 
@@ -30,7 +31,11 @@ class ConvlogToolMiddleware(FunctionMiddleware):
         try:
             chat = await self._sessions.open(context.session)
             assert context.session
-            async with await _tool_run(chat, context) as run:
+            run = await _tool_run(chat, context)
+            if lacks_value(context.arguments):
+                context.result = NO_VALUE
+                return
+            async with run:
                 try:
                     with self._sessions.calling(context.session, chat, run.version):
                         await call_next()

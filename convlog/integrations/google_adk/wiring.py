@@ -19,6 +19,7 @@ from google.adk.tools.tool_context import ToolContext
 import convlog
 from convlog import aio
 from convlog.integrations._shared import AnyLog
+from convlog.integrations._shared.voiding import NO_VALUE, lacks_value
 from convlog.integrations.google_adk import models, names, runs, tools, waiting
 from convlog.integrations.google_adk.memory import ConvlogMemoryService
 from convlog.integrations.google_adk.sessions import ConvlogSessionService
@@ -81,7 +82,9 @@ class _Plugin(BasePlugin):
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
     ) -> dict[str, Any] | None:
         tools.expect(_run(), tool, tool_context)
-        return dict(waiting.REFUSAL) if waiting.is_void(tool_args, tool_context) else None
+        if waiting.is_void(tool_args, tool_context):
+            return dict(waiting.REFUSAL)
+        return {"error": NO_VALUE} if lacks_value(tool_args) else None
 
     async def after_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext, result: dict[str, Any]

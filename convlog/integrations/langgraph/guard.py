@@ -16,8 +16,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.prebuilt.tool_node import ToolInvocationError
 
 import convlog
-from convlog.domain.values import MASK
-from convlog.integrations._shared.voiding import is_masked
+from convlog.integrations._shared.voiding import NO_VALUE, is_masked
 
 TAKES_MASKS = "convlog:takes-masks"  # the tag of a tool that may be given masked text
 
@@ -32,10 +31,7 @@ class _MaskedArgumentsError(convlog.InvalidInputError, ToolInvocationError):
     """`ToolNode` gives the model an error of this class as the call's result, and lets any other end the run."""
 
     def __init__(self, tool: str) -> None:
-        self.message = (
-            f"The tool {tool!r} did not run, because its arguments hold {MASK}, which stands for a value that was not "
-            "kept. Ask for that value again, or leave it out."
-        )
+        self.message = f"{tool}: {NO_VALUE}"
         Exception.__init__(self, self.message)
 
 

@@ -10,6 +10,7 @@ import convlog
 from convlog import aio
 from convlog.assistant import Memory, Summaries, ToolRun
 from convlog.integrations._shared.tools import RunningTools, as_text
+from convlog.integrations._shared.voiding import NO_VALUE, lacks_value
 from convlog.integrations.openai_agents import interruptions
 
 _PAGE = 200  # versions, in the search for a start
@@ -28,6 +29,8 @@ class Hooks(RunHooks[Any]):
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Any, tool: Tool) -> None:
         chat, actor = await self._chat(), agent.name or None
         call_id, arguments, spends = _call_id(context), getattr(context, "tool_arguments", None), None
+        if lacks_value(arguments):  # a hook cannot answer in the tool's place
+            raise convlog.InvalidInputError(f"{tool.name}: {NO_VALUE}")
         if getattr(tool, "needs_approval", False):
             if isinstance(tool, ShellTool | ApplyPatchTool):
                 call_id = self._dispatched(context, tool)

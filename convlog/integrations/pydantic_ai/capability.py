@@ -26,7 +26,7 @@ from convlog import aio
 from convlog.assistant import ToolRun
 from convlog.integrations._shared import AnyLog, no_user
 from convlog.integrations._shared.tools import as_text
-from convlog.integrations._shared.voiding import VOID, is_masked
+from convlog.integrations._shared.voiding import NO_VALUE, VOID, is_masked, lacks_value
 
 _running: ContextVar["ConvlogCapability | None"] = ContextVar("convlog.pydantic_ai.run", default=None)
 
@@ -99,6 +99,8 @@ class ConvlogCapability(AbstractCapability[Any]):
         """Redacting a call's arguments voids its approval, unless the approval brings arguments of its own."""
         if ctx.tool_call_approved and is_masked(args):
             raise ToolFailed(VOID)
+        if lacks_value(args):
+            raise ToolFailed(NO_VALUE)
         return args
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
