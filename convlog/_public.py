@@ -1,9 +1,11 @@
 """Every public name. The `convlog` package gives them out, and imports this module when the first one is used."""
 
+from convlog.conversations.differences import Difference
 from convlog.conversations.listing import ConversationInfo
 from convlog.conversations.methods import UserInfo
 from convlog.domain import commands, events
-from convlog.domain.dialects import Reading
+from convlog.domain.contents import message_parts
+from convlog.domain.dialects import MessagePart, Reading
 from convlog.domain.dialects import read as read_message
 from convlog.domain.entries import Entry
 from convlog.domain.events import Event
@@ -76,6 +78,7 @@ __all__ = [
     "Copied",
     "Covered",
     "DetectorError",
+    "Difference",
     "Distributed",
     "Embedding",
     "Entry",
@@ -102,6 +105,7 @@ __all__ = [
     "InvalidInputError",
     "KeyPair",
     "Log",
+    "MessagePart",
     "ModelError",
     "NotFoundError",
     "Outcome",
@@ -136,6 +140,7 @@ __all__ = [
     "events",
     "generate_key",
     "generate_signing_key",
+    "message_parts",
     "message_text",
     "migrate",
     "open",

@@ -14,6 +14,7 @@ from itertools import islice
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from convlog import log as sync
+from convlog.conversations.differences import Difference
 from convlog.domain import values
 from convlog.domain.commands import Meta
 from convlog.errors import InvalidInputError
@@ -146,6 +147,9 @@ class Past(_Handle[SyncPast]):
         kind: Any = True if asynchronous is None and client is None else asynchronous
         return await self._call(lambda past: past.playback(client, after=after, asynchronous=kind))
 
+    async def difference(self, other: "Past | SyncPast") -> Difference:
+        return await self._call(lambda past: past.difference(other._sync() if isinstance(other, Past) else other))
+
     messages = _awaited(SyncPast.messages)
     transcript = _paged(SyncPast.transcript)
     entries = _awaited(SyncPast.entries)
@@ -155,6 +159,9 @@ class Past(_Handle[SyncPast]):
     events = _paged(SyncPast.events)
     calls = _awaited(SyncPast.calls)
     call = _awaited(SyncPast.call)
+    outcome = _awaited(SyncPast.outcome)
+    usage = _awaited(SyncPast.usage)
+    feedback_on = _awaited(SyncPast.feedback_on)
     memory = _awaited(SyncPast.memory)
     facts = _awaited(SyncPast.facts)
     fact_changes = _awaited(SyncPast.fact_changes)
@@ -201,6 +208,7 @@ class Session(Past, SessionRecorder):
     info = _awaited(SyncSession.info)
     family = _awaited(SyncSession.family)
     alternatives = _awaited(SyncSession.alternatives)
+    current_branch = _awaited(SyncSession.current_branch)
     switch = _awaited(SyncSession.switch)
     rerun = _awaited(SyncSession.rerun)
     _fork = _awaited(SyncSession.fork)

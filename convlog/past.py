@@ -6,18 +6,22 @@ from datetime import datetime
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from convlog.conversations import differences
+from convlog.conversations.differences import Difference
 from convlog.domain import dialects, facts, values
 from convlog.domain.dialects import Message
 from convlog.domain.entries import Entry
-from convlog.domain.events import Emitted, Event, ProfileUpdated, Reduced
+from convlog.domain.events import Emitted, Event, ModelAnswered, ModelCalled, ProfileUpdated, Reduced
 from convlog.domain.facts import Fact
+from convlog.domain.feedback import Feedback
+from convlog.domain.spending import Spend
 from convlog.domain.state import State
 from convlog.domain.tokens import estimate_tokens
 from convlog.errors import InvalidInputError, NotFoundError
 from convlog.projecting import plugins
 from convlog.projecting.plugins import Plugins
 from convlog.projecting.projection import Table
-from convlog.recording import calls, playback
+from convlog.recording import calls, outcomes, playback, totals
 from convlog.recording.calls import Call
 from convlog.recording.scopes import Client
 from convlog.repository import sessions, transcripts, users
@@ -86,10 +90,16 @@ class Past:
         head = self._head(min(values.whole(last, "last") + 2, MAX_REACH))
         return transcripts.last(head, last) if head else []
 
-    def transcript(self) -> Iterator[Entry]:
-        """The transcript as entries, oldest first and lazily, for one that is too long to hold."""
-        head = self._head()
-        return map(Entry.of, transcripts.oldest_first(head) if head else ())
+    def transcript(self, after: int = 0) -> Iterator[Entry]:
+        """The transcript as entries, oldest first and lazily: all of it, or what stands `after` a version."""
+        after, head = values.whole(after, "after"), self._head()
+        return map(Entry.of, transcripts.oldest_first(head, after) if head else ())
+
+    def difference(self, other: "Past") -> Difference:
+        """Where this transcript and another first differ. Only the messages count, and not who wrote them or when."""
+        if not isinstance(other, Past):
+            raise InvalidInputError(f"other must be a session or a view of its past, not {values.shown(other)}")
+        return differences.first(self._head(), other._head())
 
     def entries(self, before: int | None = None, limit: int = 50) -> list[Entry]:
         """The last `limit` messages before a version, oldest first. To page back, pass `before=page[0].version`."""
@@ -163,7 +173,8 @@ class Past:
 
     def calls(self) -> list[Call]:
         """Its recorded model calls, inherited ones too, oldest first."""
-        return calls.listed(self.events())
+        head = self._head()
+        return calls.listed(head) if head else []
 
     def call(self, version: int | None = None) -> Call:
         """The call that has this version, or that produced this message. Otherwise it is the last one up to there."""
@@ -171,6 +182,24 @@ class Past:
         if head is None:
             raise NotFoundError(f"there is no session {self.id!r} in tenant {self._ref.tenant.name!r}")
         return calls.behind(head, head.state.version if version is None else version)
+
+    def outcome(self, call: int) -> ModelAnswered | None:
+        """The event that ended the call with this version, if any. Unlike `call`, it reads no request or response."""
+        call, head = values.whole(call, "call"), self._head()
+        if head is None or call > head.version or not isinstance(head.recent.event(call), ModelCalled):
+            raise NotFoundError(f"session {self.id!r} has no recorded call at version {call}")
+        return outcomes.of(head, call)
+
+    def usage(self) -> Spend:
+        """The tokens and cost of all its calls that have ended, inherited ones too."""
+        return totals.spend(self._head())
+
+    def feedback_on(self, messages: Container[int]) -> list[Feedback]:
+        """The feedback that stands on the messages with these versions, oldest first."""
+        if not isinstance(messages, Container) or isinstance(messages, str):
+            raise InvalidInputError("messages must be a set of versions")
+        head = self._head()
+        return totals.feedback_on(head, messages) if head else []
 
     @overload
     def playback(
@@ -204,8 +233,10 @@ class Past:
             return []
         return users.changes_after(head, after, self._moment.instant(head))
 
-    def view(self, name: str) -> Any:
-        """Any projection, for this session: a fold's value, or a table's rows."""
+    def view(self, name: str, after: int | None = None) -> Any:
+        """Any projection, for this session: a fold's value, or a table's rows. A table can start `after` a version."""
+        if after is not None:
+            return plugins.result(self._plugins.get(name), list(self.rows(name, after)))
         plugin, head = self._plugins.get(name), self._head()
         user = head.state.user if head else self._ref.user
         if isinstance(plugin, Table):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from convlog.conversations import alternatives, switching
+from convlog.conversations.branches import Branches
 from convlog.domain import commands, drafting, tools, values
 from convlog.domain.commands import Command, Meta
 from convlog.domain.dialects import Message
@@ -352,6 +353,11 @@ class Session(Past, SessionRecorder):
         The `session` of each other one is a branch that has it. Sandboxes and deleted branches are left out.
         """
         return alternatives.find(self._ref.require(), values.whole(version, "version"))
+
+    def current_branch(self) -> str:
+        """The id of its family's current branch: the last that was switched to, or else the oldest."""
+        head = self._ref.require()
+        return Branches(head.history.tenant).families([head.stream.root])[head.stream.root].current.handle
 
     def switch(self, *, actor: str | None = None, meta: Meta = None) -> int:
         """Make this the current branch of its family.

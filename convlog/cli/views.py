@@ -22,17 +22,19 @@ def role(name: str) -> Part:
 
 
 def message(value: dict[str, Any], label: str = "", note: str = "") -> None:
-    reading = convlog.read_message(value)
+    reading, parts = convlog.read_message(value), convlog.message_parts(value)
     out.line()
     out.line((label, "bold"), role(reading.role), (note, "dim"))
-    if reading.text:
-        out.block(reading.text, 4, "dim" if reading.results else "")
-    for call in reading.calls:
-        out.line("    ", (f"calls {call.name}", "yellow"), " ", call.arguments, hang=6)
-    for part in _other_parts(value):
-        out.line("    ", (f"[{part}]", "dim"))
-    if not (reading.text or reading.calls or reading.results or _other_parts(value)):
-        out.line("    ", (f"[{value.get('type') or 'no text'}]", "dim"))
+    for part in parts:
+        if part.kind == "call":
+            out.line("    ", (f"{part.label} {part.name}", "yellow"), " ", part.text, hang=6)
+            continue
+        if part.kind != "text" and (part.kind != "result" or reading.role != "tool" or part.failed):
+            out.line("    ", (f"[{' '.join(filter(None, (part.label, part.name)))}]", "dim"))
+        if part.text:
+            out.block(part.text, 4, "" if part.kind == "text" else "dim")
+    if not parts:
+        out.line("    ", ("[no text]", "dim"))
 
 
 def entry(shown: convlog.Entry, mark: str = "") -> None:
@@ -74,11 +76,3 @@ def _source(fact: convlog.Fact) -> str:
     about = "" if fact.about is None else f", from message v{fact.about}"
     by = f", by {fact.actor}" if fact.actor else ""
     return f"set {place}{about}{by}, {times.with_zone(fact.time)}"
-
-
-def _other_parts(value: dict[str, Any]) -> list[str]:
-    """The types of the parts of a message that are not text, such as images."""
-    parts = value.get("content")
-    if not isinstance(parts, list):
-        return []
-    return [str(part.get("type")) for part in parts if isinstance(part, dict) and not {"text", "refusal"} & part.keys()]

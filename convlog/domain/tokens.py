@@ -10,7 +10,7 @@ from convlog.domain import dialects
 from convlog.domain.dialects import Attachment, Message
 
 # The keys under which a message or a part holds more parts. A call's arguments are never among them.
-_HOLDERS = frozenset(
+HOLDERS = frozenset(
     "content contents parts output outputs items images audio source screenshot toolResult functionResponse "
     "function_response".split()
 )
@@ -46,7 +46,7 @@ def _without_attachments(value: Any, found: list[Attachment]) -> Any:
     if "role" not in value and (attachment := dialects.attachment(value)):
         found.append(attachment)
         return None
-    return {key: _without_attachments(item, found) if key in _HOLDERS else item for key, item in value.items()}
+    return {key: _without_attachments(item, found) if key in HOLDERS else item for key, item in value.items()}
 
 
 def _text_tokens(text: bytes) -> int:

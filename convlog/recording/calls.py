@@ -1,6 +1,5 @@
 """A recorded call, as it is read back."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -11,7 +10,7 @@ from msgspec.structs import astuple
 from convlog.domain.dialects import Message
 from convlog.domain.events import Event, MessageAppended, ModelAnswered, ModelCalled, Recorded, Usage
 from convlog.errors import NotFoundError
-from convlog.recording import apis, bodies, wire
+from convlog.recording import apis, bodies, outcomes, wire
 from convlog.recording.apis.protocol import delivered_text
 from convlog.recording.reading import Reader
 from convlog.recording.requests import ModelRequest
@@ -31,7 +30,8 @@ class Call:
         self.actor, self.meta = called.actor, called.meta
         self.trial = called.trial  # a rerun or an experiment made it
         outcome = answered or ModelAnswered(call=called.version)
-        self.answered: int | None = answered.version if answered else None  # None while it runs, or if its process died
+        # The outcome's version in `session`. None while the call runs, or if its process died.
+        self.answered: int | None = answered.version if answered else None
         self.status: int | None = outcome.status or None
         self.latency: float | None = answered.latency if answered else None
         self.cost: Decimal | None = outcome.cost  # in US dollars, or None if that is unknown
@@ -110,11 +110,18 @@ class Call:
         return ModelRequest(apis.ApiRoute(apis.named(self.api)), self.request)
 
 
-def listed(events: Iterable[Event]) -> list[Call]:
+def listed(head: Head) -> list[Call]:
+    events = head.history.upto(head.version)
     held = {event.version: event for event in events if isinstance(event, MessageAppended | Recorded)}
     answers = {event.call: event for event in held.values() if isinstance(event, ModelAnswered)}
     called = (event for event in held.values() if isinstance(event, ModelCalled))
-    return [Call(event, answers.get(event.version), lambda version: held.get(version, Event())) for event in called]
+    cut = {event.call for event in held.values() if isinstance(event, MessageAppended)} - answers.keys()
+    return [
+        behind(head, event.version)
+        if event.version in cut
+        else Call(event, answers.get(event.version), lambda version: held.get(version, Event()))
+        for event in called
+    ]
 
 
 def behind(head: Head, version: int) -> Call:
@@ -125,7 +132,6 @@ def behind(head: Head, version: int) -> Call:
     place = version if isinstance(event, ModelCalled) else own or sessions.at(head, version).state.called
     if not isinstance(called := read(place), ModelCalled):
         raise NotFoundError(f"session {head.stream.name!r} has no recorded call up to version {version}")
-    later = map(read, range(place + 1, head.state.version + 1))
-    answered = next((event for event in later if isinstance(event, ModelAnswered) and event.call == place), None)
+    answered, read = outcomes.find(head, place, read)
     needed = [source for body in (called, answered) if body for source in bodies.reassemble(body, read).versions]
     return Call(called, answered, {source: read(source) for source in needed}.__getitem__)

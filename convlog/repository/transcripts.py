@@ -8,7 +8,7 @@ import msgspec
 from convlog.domain import dialects, runs
 from convlog.domain import window as rules
 from convlog.domain.dialects import Message
-from convlog.domain.events import Edit, Event, MessageAppended, MessageReplaced, Retracted
+from convlog.domain.events import Confirmed, Edit, Event, MessageAppended, MessageReplaced, Retracted
 from convlog.domain.transcript import Edits
 from convlog.domain.window import Item
 from convlog.repository import heads, sessions
@@ -17,11 +17,11 @@ from convlog.repository.heads import MAX_REACH, Head, Retraction, Tail
 _ROWS_PER_MESSAGE = 16
 
 
-def oldest_first(head: Head) -> Iterator[MessageAppended]:
-    """The whole transcript, lazily, checking the chain from version 0."""
-    retractions, edits = _retractions(head, 0), edits_after(head, 0)
-    index = 0
-    for event in head.history.upto(head.state.version):
+def oldest_first(head: Head, after: int = 0) -> Iterator[MessageAppended]:
+    """The transcript after a version, lazily. For the whole of it, the chain is checked from version 0."""
+    retractions, edits = _retractions(head, after), edits_after(head, after)
+    index, end = 0, head.state.version
+    for event in head.history.read([(after + 1, end)]) if after else head.history.upto(end):
         while index < len(retractions) and retractions[index].version < event.version:
             index += 1
         stands = index == len(retractions) or event.version <= retractions[index].keep
@@ -62,6 +62,13 @@ def surviving(head: Head, version: int) -> int:
     while newest in removed:
         newest = removed[newest]
     return newest
+
+
+def untouched(head: Head, version: int) -> int:
+    """The version up to which no event after `version` has retracted, replaced or removed a message."""
+    edits = (edit for edit in edit_events(head, version) if not isinstance(edit, Confirmed))
+    places = (edit.place if isinstance(edit, MessageReplaced) else edit.removes for edit in edits)
+    return min([version, *(each.keep for each in _retractions(head, version)), *(place - 1 for place in places)])
 
 
 def edits_after(head: Head, version: int) -> Edits:

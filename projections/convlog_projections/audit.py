@@ -15,7 +15,7 @@ from convlog import Transcript, events
 
 Row = dict[str, Any]
 
-_OF_A_MESSAGE = ("message-appended", "tool-called", "tool-answered")
+_OF_A_MESSAGE = ("message-appended", "tool-called", "tool-answered", "provider-called", "provider-answered")
 _BEGINNINGS = {"approval-requested": "waiting", "tool-started": "open"}
 
 
@@ -24,10 +24,10 @@ class Audit(convlog.Table):
 
     `status` depends on later events, so `view()` fills it in: a tool call is "open" or "answered", a result that has
     no call is "unmatched", and whatever was undone is "retracted". A request for approval and a tool's start take the
-    status of their outcome, and until then are "waiting" and "open".
+    status of their outcome, and until then are "waiting" and "open". A result that is marked as an error is "failed".
     """
 
-    name, version = "audit", 3
+    name, version = "audit", 4
     keeps_deleted = True
     columns = {
         "time": datetime,
@@ -47,26 +47,30 @@ class Audit(convlog.Table):
         if not isinstance(event, events.MessageAppended):
             yield base | _describe(event)
             return
-        reading = event.reading
-        base["role"] = reading.role
+        base["role"] = event.reading.role
         if event.place != event.version:
             yield base | {"action": "message-replaced", "detail": f"message {event.place}", "about": event.place}
-        if not reading.results and (reading.text or not reading.calls):
-            yield base | {"detail": reading.text}
-        for call in reading.calls:
-            yield base | {"action": "tool-called", "tool": call.name, "call_id": call.id, "detail": call.arguments}
-        for result in reading.results:
-            yield base | {"action": "tool-answered", "call_id": result.id, "detail": result.output}
+        parts = convlog.message_parts(event.message)
+        steps = [part for part in parts if part.kind in ("call", "result")]
+        said = "\n".join(part.text for part in parts if part.kind == "text")
+        if said or not steps:
+            yield base | {"detail": said or ", ".join(f"[{part.name or part.kind}]" for part in parts)}
+        for step in steps:
+            action = f"{'provider' if step.hosted else 'tool'}-{'called' if step.kind == 'call' else 'answered'}"
+            row = {"action": action, "tool": step.name or None, "call_id": step.id, "detail": step.text}
+            yield base | row | {"status": "failed" if step.failed else None}
 
     def result(self, rows: list[Row]) -> list[Row]:
         by_version = {version: list(group) for version, group in groupby(rows, itemgetter("version"))}
         transcript, calls = Transcript(lambda event: by_version[event.version]), _Calls()
+        failed = [row for row in rows if row["status"] == "failed"]
         for group in by_version.values():
             first = group[0]
             if first["action"] in _BEGINNINGS:
                 first["status"] = _BEGINNINGS[first["action"]]
             elif first["action"] in ("approval-decided", "tool-finished"):
-                by_version[first["about"]][0]["status"] = first["status"]
+                if beginning := by_version.get(first["about"]):  # a view of part of the session may lack it
+                    beginning[0]["status"] = first["status"]
             elif change := _change(first):
                 for undone in reversed(list(chain.from_iterable(transcript.apply(change)))):
                     calls.retract(undone)
@@ -76,6 +80,9 @@ class Audit(convlog.Table):
         for place, group in zip(transcript.places, transcript.kept, strict=True):
             for row in group:
                 calls.add(row, place)
+        for row in failed:
+            if row["status"] != "retracted":
+                row["status"] = "failed"
         return rows
 
 
@@ -200,9 +207,11 @@ def _describe(event: convlog.Event) -> Row:
             notes = [event.model, event.purpose and f"for {event.purpose}", event.retry and f"retry {event.retry}"]
             return {"detail": ", ".join(note for note in notes if note)}
         case events.ModelAnswered():
-            tokens = "tokens unknown" if event.usage.total is None else f"{event.usage.total} tokens"
+            tokens = "tokens not reported" if event.usage.total is None else f"{event.usage.total} tokens"
             outcome = event.error or ("interrupted" if event.interrupted else tokens)
-            return {"detail": outcome, "about": event.call}
+            if event.error and event.status and str(event.status) not in event.error:
+                outcome = f"HTTP {event.status}: {outcome}"
+            return {"detail": outcome, "about": event.call, "status": "failed" if event.error else None}
         case events.Emitted():
             return {"detail": _json(event.data), "about": event.about}
     return {}

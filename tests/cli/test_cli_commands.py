@@ -66,7 +66,7 @@ def test_show_gives_the_window_whole_by_count_or_by_tokens(cli, chat):
 def test_show_names_tool_calls_and_parts_that_are_not_text(cli, chat):
     chat.append({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}, CALL)
     shown = cli("show", "cake").out
-    assert "[image_url]" in shown and 'calls refund {"order": 7}' in shown
+    assert "[file image]" in shown and 'calls refund {"order": 7}' in shown
 
 
 def test_sessions_are_filtered_by_user_time_and_count(cli, chat, log):

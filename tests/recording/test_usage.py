@@ -47,14 +47,14 @@ def test_totals_say_how_many_calls_they_leave_out(chat, client, model):
     ask(client, "three")
     assert totals() == [(3, 1, 9, None)]
     details = [row["detail"] for row in chat.view("audit") if row["action"] == "model-answered"]
-    assert details == ["tokens unknown", "0 tokens", "9 tokens"]
+    assert details == ["tokens not reported", "0 tokens", "9 tokens"]
 
 
 def test_replay_tells_unknown_from_zero(cli, client, model):
     model.say(reporting(None), reporting(ZERO))
     ask(client, "one"), ask(client, "two")
     shown = cli("replay", "chat")[1]
-    assert shown.index("tokens unknown") < shown.index(" 0 tokens")
+    assert shown.index("tokens not reported") < shown.index(" 0 tokens")
     assert [call["usage"]["total"] for call in json.loads(cli("replay", "chat", "--json")[1])] == [None, 0]
 
 

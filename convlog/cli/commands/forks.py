@@ -3,20 +3,15 @@
 import sys
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import chain, zip_longest
+from itertools import takewhile
 
 import click
-import msgspec
 
 import convlog
 from convlog.cli import times, views
 from convlog.cli.exits import Code
 from convlog.cli.options import Settings, actor_option, command, existing
 from convlog.cli.output import counted, err, out, print_json
-
-Entries = Iterator[convlog.Entry]
-
-_sorted_json = msgspec.json.Encoder(order="sorted").encode  # unlike ==, JSON tells true from 1
 
 
 @command
@@ -64,7 +59,10 @@ def diff(settings: Settings, first: str, second: str | None, at: int | datetime 
     log = settings.open()
     chat, other = existing(log, first), existing(log, first if second is None else second)
     left, right = chat.at(chat.version if at is None else at), other.at(other.version)
-    shared, rests = _split_at_difference(left.transcript(), right.transcript())
+    found = left.difference(right)
+    last = found.shared.version if found.shared else 0
+    shared = sum(1 for _ in takewhile(lambda entry: entry.version <= last, left.transcript()))
+    rests = None if found.same else (_rest(left, found.left), _rest(right, found.right))
     if settings.json:
         sides = [
             {"id": past.id, "version": past.version, "entries": rest}
@@ -87,11 +85,5 @@ def diff(settings: Settings, first: str, second: str | None, at: int | datetime 
         sys.exit(Code.PROBLEMS)
 
 
-def _split_at_difference(left: Entries, right: Entries) -> tuple[int, tuple[Entries, Entries] | None]:
-    """Count the leading messages that two transcripts share. If the two differ, also return the rest of each."""
-    shared = 0
-    for one, other in zip_longest(left, right):
-        if one is None or other is None or _sorted_json(one.message) != _sorted_json(other.message):
-            return shared, (chain([one] if one else [], left), chain([other] if other else [], right))
-        shared += 1
-    return shared, None
+def _rest(past: convlog.Past, first: convlog.Entry | None) -> Iterator[convlog.Entry]:
+    return past.transcript(first.version - 1) if first else iter(())

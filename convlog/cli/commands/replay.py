@@ -157,7 +157,7 @@ def _told(call: convlog.Call) -> None:
 
 def _said(call: convlog.Call, title: str) -> None:
     notes = [] if call.latency is None else [f"{call.latency:.2f} s"]
-    notes += ["tokens unknown" if (total := call.usage.total) is None else counted(total, "token")]
+    notes += ["tokens not reported" if (total := call.usage.total) is None else counted(total, "token")]
     notes += [] if call.cost is None else [f"${call.cost:f}"]
     notes += ["interrupted"] if call.interrupted else []
     out.line((f"--- {title}", "bold"), "  ", (", ".join(notes), "dim"))

@@ -15,6 +15,7 @@ from convlog.domain.dialects.base import (
     Attachment,
     Dialect,
     Message,
+    MessagePart,
     Reading,
     ToolCall,
     ToolResult,
@@ -34,12 +35,15 @@ __all__ = [
     "SUMMARY_HEADING",
     "Attachment",
     "Message",
+    "MessagePart",
     "Reading",
     "ToolCall",
     "ToolResult",
     "alternating",
+    "asides",
     "attachment",
     "detached",
+    "failed",
     "is_from_person",
     "is_instruction",
     "is_message",
@@ -149,6 +153,15 @@ def _role_as_sent(message: Message) -> str:
 def attachment(part: Message) -> Attachment | None:
     """The file that a content part or an item stands for, whatever its dialect."""
     return next(filter(None, (dialect.attachment(part) for dialect in _DIALECTS)), None)
+
+
+def asides(part: Message) -> list[MessagePart]:
+    """The reasoning and the provider's own steps in a message or in one part, whatever its dialect."""
+    return next(filter(None, (dialect.asides(part) for dialect in _DIALECTS)), [])
+
+
+def failed(part: Message) -> bool:
+    return any(dialect.failed(part) for dialect in _DIALECTS)
 
 
 def without_signed_reasoning(message: Message, holding: str) -> Message | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from convlog.domain.dialects import base
-from convlog.domain.dialects.base import Attachment, Dialect, Message, Reading, ToolResult, objects, string
+from convlog.domain.dialects.base import Attachment, Dialect, Message, MessagePart, Reading, ToolResult, objects, string
 from convlog.domain.dialects.chat import REASONING_DETAIL
 from convlog.domain.shapes import OTHERS, Fields, Sealed, Shape, Slot, both_cases, each, fields, one_of, type_of
 
@@ -126,6 +126,19 @@ class AgentFramework(Dialect):
         if type_of(part) not in ("data", "uri") or "uri" not in part:
             return None
         return Attachment(string(part.get("media_type") or part.get("mediaType")), string(part["uri"]))
+
+    def asides(self, part: Message) -> list[MessagePart]:
+        kind, id = type_of(part), part.get("call_id", part.get("callId"))
+        if kind in _THOUGHTS and not part.keys() & {"summary", "content", "reasoning"}:  # other dialects have those
+            return [MessagePart("reasoning", string(part.get("text")))]
+        if id is None or not kind.endswith(("_tool_call", "_tool_result")) or kind == "custom_tool_call":
+            return []
+        name = part.get("tool_name") or kind.rpartition("_tool_")[0]
+        held = base.without_keys(part, "call_id", "callId", "tool_name", "additional_properties")
+        return [(base.hosted_call if kind.endswith("call") else base.hosted_result)(name, held, id)]
+
+    def failed(self, part: Message) -> bool:
+        return bool(part.get("exception"))
 
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         thoughts = [part for part in objects(message.get("contents")) if type_of(part) in _THOUGHTS]

@@ -3,7 +3,17 @@
 from typing import Any
 
 from convlog.domain.dialects import base
-from convlog.domain.dialects.base import Attachment, Dialect, Message, Reading, ToolResult, as_object, objects, string
+from convlog.domain.dialects.base import (
+    Attachment,
+    Dialect,
+    Message,
+    MessagePart,
+    Reading,
+    ToolResult,
+    as_object,
+    objects,
+    string,
+)
 from convlog.domain.shapes import Fields, Shape, Slot, each, fields, type_of
 
 _SOURCE = fields("data url", words="type media_type", names="file_id", content=Slot.RESULT)
@@ -89,6 +99,20 @@ class Anthropic(Dialect):
         if kind == "document" and type_of(source) in ("base64", "url", "file"):
             return Attachment(string(source.get("media_type")), string(source.get("data")))
         return None
+
+    def asides(self, part: Message) -> list[MessagePart]:
+        kind, content = type_of(part), part.get("content")
+        if kind in _THOUGHTS:
+            return [MessagePart("reasoning", base.text_of(part.get("thinking")))]
+        if kind in ("server_tool_use", "mcp_tool_use"):
+            return [base.hosted_call(part.get("name"), part.get("input"), part.get("id"))]
+        if kind.endswith("_tool_result") and "tool_use_id" in part:
+            failed = part.get("is_error") is True or type_of(as_object(content)).endswith("_error")
+            return [base.hosted_result(kind.removesuffix("_tool_result"), content, part["tool_use_id"], failed=failed)]
+        return []
+
+    def failed(self, part: Message) -> bool:
+        return part.get("is_error") is True
 
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         blocks = objects(message.get("content"))

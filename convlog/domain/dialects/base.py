@@ -1,7 +1,8 @@
 """What every dialect provides, and the helpers that their readers share."""
 
+import re
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
@@ -22,6 +23,8 @@ JOINT = "\n\n"  # between the texts of two messages that are sent as one
 
 _THOUGHTS = frozenset({"thinking", "redacted_thinking", "reasoning", "text_reasoning"})
 _TEXTS = frozenset({"text", "output_text", "refusal"})
+_PLUMBING = re.compile(r"\$?type|(part_)?kind|cache_control|encrypted_\w+|(thought_?)?[sS]ignature")
+_ENCODED = re.compile(r"data:[\w.+-]+/[\w.+=;-]+,\S*|[\w+/=-]{200,}", re.ASCII)
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -62,6 +65,26 @@ class Reading(msgspec.Struct, frozen=True):
         return self.role == "user" and not (self.results or self.calls or self.approval)
 
 
+class MessagePart(msgspec.Struct, frozen=True):
+    """One thing that a message holds, as a person is shown it."""
+
+    kind: Literal["text", "instructions", "reasoning", "call", "result", "file", "other"]
+    text: str = ""  # for a call its arguments, and for a file what is known of it. Encrypted reasoning has none
+    name: str = ""  # the tool's if the message gives it, a file's media type, or an unknown part's type
+    id: str = ""  # of the call
+    hosted: bool = False  # the provider ran the tool itself
+    failed: bool = False
+
+    @property
+    def label(self) -> str:
+        """The words that go before `name`, where the part is shown."""
+        if self.kind == "call":
+            return "provider ran" if self.hosted else "calls"
+        if self.kind == "result":
+            return "failed result" if self.failed else "result"
+        return "" if self.kind in ("text", "other") else self.kind
+
+
 class Attachment(NamedTuple):
     """An image, recording or other file in a message."""
 
@@ -95,6 +118,14 @@ class Dialect:
     def attachment(self, part: Message) -> Attachment | None:
         """The file that a content part or an item stands for."""
         return None
+
+    def asides(self, part: Message) -> list[MessagePart]:
+        """What `read` leaves out of a message or of one part: reasoning, and the steps that the provider ran itself."""
+        return []
+
+    def failed(self, part: Message) -> bool:
+        """Whether a part holds a tool's result that is marked as an error."""
+        return False
 
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         """The message less its signed reasoning, if that reasoning's text has `holding` in it. None if nothing is left.
@@ -161,6 +192,29 @@ def text_of(content: object) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(filter(None, (string(part.get("text") or part.get("refusal")) for part in objects(content))))
+
+
+def hosted_call(name: object, given: object, call_id: object = "") -> MessagePart:
+    return MessagePart("call", in_words(given), string(name), string(call_id), hosted=True)
+
+
+def hosted_result(name: object, output: object, call_id: object = "", *, failed: bool = False) -> MessagePart:
+    return MessagePart("result", in_words(output), string(name), string(call_id), hosted=True, failed=failed)
+
+
+def in_words(value: object) -> str:
+    """A value as lines to read. Types and signatures are left out, and encoded data is only measured."""
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(in_words, value)))
+    if isinstance(value, dict):
+        shown = ((key, item, in_words(item)) for key, item in value.items() if not _PLUMBING.fullmatch(key))
+        return "\n".join(
+            text if key in ("content", "text") or (isinstance(item, dict) and "\n" in text) else f"{key}: {text}"
+            for key, item, text in shown
+            if text
+        )
+    text = as_json(value)
+    return f"({len(text):,} characters of encoded data)" if _ENCODED.fullmatch(text) else text
 
 
 def objects(value: object) -> list[Message]:

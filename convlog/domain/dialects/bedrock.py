@@ -8,6 +8,7 @@ from convlog.domain.dialects.base import (
     Attachment,
     Dialect,
     Message,
+    MessagePart,
     Reading,
     ToolCall,
     ToolResult,
@@ -61,6 +62,15 @@ class Bedrock(Dialect):
         if "bytes" not in source and "s3Location" not in source:
             return None
         return Attachment("text" if file.get("format") in _TEXT_FORMATS else kind, string(source.get("bytes")))
+
+    def asides(self, part: Message) -> list[MessagePart]:
+        if "reasoningContent" not in part:
+            return []
+        thought = as_object(as_object(part["reasoningContent"]).get("reasoningText"))
+        return [MessagePart("reasoning", string(thought.get("text")))]
+
+    def failed(self, part: Message) -> bool:
+        return as_object(part.get("toolResult")).get("status") == "error"
 
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         thoughts = objects([block.get("reasoningContent") for block in objects(message.get("content"))])

@@ -4,7 +4,17 @@ import re
 from itertools import takewhile
 
 from convlog.domain.dialects import base
-from convlog.domain.dialects.base import Attachment, Dialect, Message, Reading, ToolResult, as_object, objects, string
+from convlog.domain.dialects.base import (
+    Attachment,
+    Dialect,
+    Message,
+    MessagePart,
+    Reading,
+    ToolResult,
+    as_object,
+    objects,
+    string,
+)
 from convlog.domain.shapes import NAME, Fields, Slot, fields, one_of, type_of
 
 _FUNCTION = fields("arguments input", names="name")
@@ -106,6 +116,15 @@ class ChatCompletions(Dialect):
         if not kind and "transcript" in part and "id" in part:  # the `audio` of a spoken reply
             return Attachment("audio", string(part.get("data")))
         return None
+
+    def asides(self, part: Message) -> list[MessagePart]:
+        """Gateways repeat one reasoning in several fields, so only the first that has text is taken."""
+        details = [detail for key in _SIGNED_LISTS for detail in objects(part.get(key))]
+        detailed = "\n".join(
+            string(each.get("text") or each.get("summary") or each.get("thinking")) for each in details
+        )
+        text = string(part.get("reasoning_content")) or string(part.get("reasoning")) or detailed.strip()
+        return [MessagePart("reasoning", text)] if text or details else []
 
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         details = [detail for key in _SIGNED_LISTS for detail in objects(message.get(key))]

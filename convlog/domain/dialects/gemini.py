@@ -5,6 +5,7 @@ from convlog.domain.dialects.base import (
     Attachment,
     Dialect,
     Message,
+    MessagePart,
     Reading,
     ToolCall,
     ToolResult,
@@ -75,6 +76,23 @@ class Gemini(Dialect):
             return None
         return Attachment(string(file.get("mimeType") or file.get("mime_type")), string(file.get("data")))
 
+    def asides(self, part: Message) -> list[MessagePart]:
+        if part.get("thought") and "text" in part:
+            return [MessagePart("reasoning", string(part["text"]))]
+        if code := _either(part, "executableCode", "executable_code"):
+            return [base.hosted_call("code_execution", code.get("code"), code.get("id"))]
+        if ran := _either(part, "codeExecutionResult", "code_execution_result"):
+            failed = ran.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+            return [base.hosted_result("code_execution", ran.get("output"), ran.get("id"), failed=failed)]
+        if call := _either(part, "toolCall", "tool_call"):
+            return [base.hosted_call(call.get("toolType") or call.get("tool_type"), call.get("args"), call.get("id"))]
+        if got := _either(part, "toolResponse", "tool_response"):
+            return [base.hosted_result(got.get("toolType") or got.get("tool_type"), got.get("response"), got.get("id"))]
+        return []
+
+    def failed(self, part: Message) -> bool:
+        return bool(as_object(_either(part, "functionResponse", "function_response").get("response")).get("error"))
+
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         """The thoughts' signature may be on a later part. It stays there, since Gemini refuses a call without it."""
         parts = objects(message.get("parts"))
@@ -108,6 +126,10 @@ def continues(last: Message, part: Message) -> bool:
     if not ("text" in last and "text" in part and _TEXT_KEYS.issuperset(last) and _TEXT_KEYS.issuperset(part)):
         return False
     return bool(last.get("thought")) == bool(part.get("thought")) and not (_is_signed(part) and _is_signed(last))
+
+
+def _either(part: Message, camel: str, snake: str) -> Message:
+    return as_object(part.get(camel) or part.get(snake))
 
 
 def _is_signed(part: Message) -> bool:

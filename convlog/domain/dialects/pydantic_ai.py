@@ -3,7 +3,17 @@
 from typing import Any
 
 from convlog.domain.dialects import base
-from convlog.domain.dialects.base import Attachment, Dialect, Message, Reading, ToolCall, ToolResult, objects, string
+from convlog.domain.dialects.base import (
+    Attachment,
+    Dialect,
+    Message,
+    MessagePart,
+    Reading,
+    ToolCall,
+    ToolResult,
+    objects,
+    string,
+)
 from convlog.domain.shapes import OTHERS, Fields, Shape, Slot, each, fields
 
 _FILES = ("binary", "image-url", "audio-url", "video-url", "document-url", "uploaded-file")
@@ -112,6 +122,21 @@ class PydanticAI(Dialect):
         if part.get("kind") not in _FILES:
             return None
         return Attachment(string(part.get("media_type")), string(part.get("data") or part.get("url")))
+
+    def asides(self, part: Message) -> list[MessagePart]:
+        kind, name, id = part.get("part_kind"), part.get("tool_name"), part.get("tool_call_id")
+        if kind == "thinking":
+            return [MessagePart("reasoning", string(part.get("content")))]
+        if kind == "builtin-tool-call":
+            return [base.hosted_call(name, part.get("args"), id)]
+        if kind == "builtin-tool-return":
+            return [base.hosted_result(name, part.get("content"), id, failed=self.failed(part))]
+        if _is_own(part) and (instructions := string(part.get("instructions"))):
+            return [MessagePart("instructions", instructions)]
+        return []
+
+    def failed(self, part: Message) -> bool:
+        return part.get("part_kind") == "retry-prompt" or part.get("outcome") == "failed"
 
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         thoughts = _of_kind(objects(message["parts"]), "thinking") if _is_own(message) else []

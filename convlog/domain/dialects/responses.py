@@ -3,13 +3,23 @@
 from msgspec.structs import replace
 
 from convlog.domain.dialects import base
-from convlog.domain.dialects.base import Attachment, Dialect, Message, Reading, ToolResult, as_object, string
+from convlog.domain.dialects.base import (
+    Attachment,
+    Dialect,
+    Message,
+    MessagePart,
+    Reading,
+    ToolResult,
+    as_object,
+    string,
+)
 from convlog.domain.shapes import JSON_SCHEMA, Fields, Slot, each, fields, type_of
 
 # Calls that the application runs and must answer. The provider runs the others, and their item holds the result.
 _ANSWERED_CALLS = frozenset(
     {"function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call"}
 )
+_OUTPUTS = ("output", "outputs", "result", "results", "tools", "error")  # of a step that the provider ran
 _ID_IS_OPTIONAL = frozenset({"message", "function_call", "custom_tool_call", "shell_call", "apply_patch_call"})
 
 _FILTER = fields("key value allowed_domains", words="type")
@@ -122,6 +132,20 @@ class Responses(Dialect):
         if (kind := type_of(part)) in ("input_image", "computer_screenshot", "image_generation_call"):
             return Attachment("image")
         return Attachment("", string(part.get("file_data"))) if kind == "input_file" else None
+
+    def asides(self, part: Message) -> list[MessagePart]:
+        kind = _kind(part)
+        if kind == "reasoning":  # LangChain's block of this type has its text under `reasoning`
+            texts = (base.text_of(part.get(key)) for key in ("summary", "content", "reasoning"))
+            return [MessagePart("reasoning", "\n".join(filter(None, texts)))]
+        if kind == "tool_call" or not _read_item(kind, part).hosted:
+            return []
+        name, id = part.get("name") or kind.removesuffix("_output").removesuffix("_call"), part.get("id")
+        output = [part[key] for key in _OUTPUTS if part.get(key)]
+        failed = part.get("status") == "failed" or bool(part.get("error"))
+        given = base.without_keys(part, "id", "call_id", "container_id", "name", "status", *_OUTPUTS)
+        results = [base.hosted_result(name, output, id, failed=failed)] if output or failed else []
+        return [base.hosted_call(name, given.get("action") or given, id), *results]
 
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         signed = _kind(message) == "reasoning" and (message.get("encrypted_content") or message.get("signature"))
