@@ -1,24 +1,39 @@
 """A session's family of forks: drawn, compared, and added to."""
 
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
 import msgspec
+from litestar import Response
 from litestar.params import URLEncodedBody
 from litestar.response import Redirect
 
 import convlog
 from convlog.server.gate import Caller
-from convlog.server.inspector import charts, chat
+from convlog.server.inspector import charts
+from convlog.server.inspector.chat import ChatLine
 from convlog.server.inspector.links import Key, Version, id_of, session_url
 from convlog.server.inspector.notes import open_session
 from convlog.server.inspector.rendering import Html, get, post, render
-from convlog.server.paging import Number, VersionRange
+from convlog.server.inspector.session import conversation_page
+from convlog.server.paging import Number
 
-_BRANCHES, _VERSIONS = 100, 40  # to a page
+_BRANCHES, _MESSAGES = 100, 30  # to a page
 
 
 class ForkForm(msgspec.Struct):
     at: Number
     id: str = ""
+    suggested: str = ""  # the id to take if none is typed, so that sending one form twice names one fork
     sandbox: bool = False
+
+
+class Column(NamedTuple):
+    info: convlog.SessionInfo
+    lines: list[ChatLine]
+    last: int  # the next page begins after this version
+    more: bool
 
 
 @get("/sessions/{key:str}/forks", "read", limited=True)
@@ -28,45 +43,56 @@ def tree(caller: Caller, key: Key, start: Version = None) -> Html:
     if start is None:
         row = [each.info.id for each in branches].index(info.id)
         start = row - row % _BRANCHES
-    shown = branches[start : start + _BRANCHES]
-    return render("forks", caller, info=info, branches=shown, start=start, size=_BRANCHES, total=len(branches))
+    shown, pages = branches[start : start + _BRANCHES], {"start": start, "size": _BRANCHES, "total": len(branches)}
+    return render("forks", caller, info=info, branches=shown, current=session.current_branch(), **pages)
 
 
 @get("/sessions/{key:str}/compare/{other:str}", "read", limited=True)
-def compare(caller: Caller, key: Key, other: Key, start: Version = None) -> Html:
-    sides = [open_session(caller, id_of(each)) for each in (key, other)]
-    (session, left), (_, right) = sides
-    shared = _shared({info.id: info for info in session.family()}, left.id, right.id)
-    first = shared + 1 if start is None else start
-    last, end = first + _VERSIONS - 1, max(left.version, right.version)
-    columns = [(info, chat.lines(each, VersionRange(each, first, last, info.version))) for each, info in sides]
-    common = session.at(shared).entries(limit=2) if shared > 0 and start is None else []
-    pages = {"earlier": first - _VERSIONS if first > shared + 1 else None, "later": last + 1 if last < end else None}
-    return render("compare", caller, info=left, other=right, shared=shared, common=common, columns=columns, **pages)
+def compare(caller: Caller, key: Key, other: Key, left: Version = None, right: Version = None) -> Html:
+    """The columns begin at the first difference, or else after the versions `left` and `right`."""
+    (one, info), (two, other_info) = (open_session(caller, id_of(each)) for each in (key, other))
+    one_past, two_past = one.at(info.version), two.at(other_info.version)
+    found = one_past.difference(two_past)
+    columns = [_column(one_past, info, found.left, left), _column(two_past, other_info, found.right, right)]
+    later_page = left is not None or right is not None
+    return render("compare", caller, info=info, difference=found, columns=columns, later_page=later_page)
 
 
 @post("/sessions/{key:str}/fork", "write", limited=True, status=303)
-def fork(caller: Caller, key: Key, data: URLEncodedBody[ForkForm]) -> Redirect:
-    made = caller.log.session(id_of(key)).fork(data.at, id=data.id or None, sandbox=data.sandbox, actor=caller.name)
-    return Redirect(session_url(made.id), status_code=303)
+def fork(caller: Caller, key: Key, data: URLEncodedBody[ForkForm]) -> Response[Any]:
+    parent, id = caller.started(id_of(key)), data.id.strip() or data.suggested or None
+    try:
+        if data.id.isspace():
+            raise convlog.InvalidInputError("an id cannot be only spaces; type one, or leave the field empty")
+        id = parent.fork(data.at, id=id, sandbox=data.sandbox, actor=caller.name).id
+    except (convlog.InvalidInputError, convlog.ConflictError) as error:
+        taken = isinstance(error, convlog.ConflictError)
+        if not (taken and _was_just_made(caller, id, parent.id, data)):
+            refused = {"id": data.id, "sandbox": data.sandbox, "reason": str(error)}
+            page = conversation_page(caller, parent.id, data.at, refused=refused)
+            page.status_code = 409 if taken else 400
+            return page
+    return Redirect(session_url(id or ""), status_code=303)
 
 
-def _shared(family: dict[str, convlog.SessionInfo], one: str, other: str) -> int:
-    """The last version that two sessions have in common, or -1. Their fork points tell it, with no message read."""
-    if other not in family:
-        return -1
-    ours, theirs = _inherited(family, one), _inherited(family, other)
-    return max((min(ours[id], theirs[id]) for id in ours.keys() & theirs.keys()), default=-1)
+def _was_just_made(caller: Caller, id: str | None, parent: str, data: ForkForm) -> bool:
+    """Whether the id is taken by the very fork that the form asks for, as after a double click."""
+    with suppress(convlog.NotFoundError):
+        info = (made := caller.log.session(id)).info()
+        if (info.parent, info.forked_at, info.version) == (parent, data.at, data.at + 1):
+            sandbox = data.sandbox or caller.log.session(parent).info().sandbox
+            return info.sandbox == sandbox and next(made.events(data.at)).actor == caller.name
+    return False
 
 
-def _inherited(family: dict[str, convlog.SessionInfo], id: str) -> dict[str, int]:
-    """For a session and each of its ancestors, the last of that one's versions that it has."""
-    info = family[id]
-    reach = {id: (version := info.version)}
-    while info.parent is not None and info.forked_at is not None:
-        reach[info.parent] = version = min(version, info.forked_at)
-        info = family[info.parent]
-    return reach
+def _column(past: convlog.Past, info: convlog.SessionInfo, first: convlog.Entry | None, after: int | None) -> Column:
+    if after is None:
+        after = first.version - 1 if first else info.version
+    entries = list(islice(past.transcript(after), _MESSAGES + 1))
+    sources = [entry.replaced or entry.version for entry in entries[:_MESSAGES]]
+    held = {event.version: event for event in past.events(among=sources)}
+    last = entries[len(sources) - 1].version if entries else after
+    return Column(info, [ChatLine(held[version]) for version in sources], last, len(entries) > _MESSAGES)
 
 
 ROUTES = [tree, compare, fork]

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,11 @@ def _visible(value: object) -> object:
     return "" if value is None else value
 
 
+def escaped(text: str) -> list[str]:
+    """The escapes that a page shows in place of some of a text's characters."""
+    return sorted({str(_visible(character)) for character in _HIDDEN.findall(text)})
+
+
 def _json(value: object, indent: int = 0) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
 
@@ -38,12 +44,9 @@ def _when(moment: datetime) -> str:
     return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "seconds")
 
 
-def _attachments(message: dict[str, Any]) -> list[str]:
-    """The types of a message's parts that are not shown, such as images."""
-    parts = message.get("content", message.get("contents"))
-    shown = {"text", "refusal", "call_id", "callId"}
-    found = parts if isinstance(parts, list) else []
-    return [str(part.get("type", "part")) for part in found if isinstance(part, dict) and not shown & part.keys()]
+def _dollars(cost: Decimal | None) -> str:
+    """Calls cost fractions of a cent, so an amount has at least two places and is never rounded."""
+    return "Unknown" if cost is None else f"${cost:,.2f}" if cost == round(cost, 2) else f"${cost:,f}"
 
 
 _templates = jinja2.Environment(
@@ -60,9 +63,11 @@ _templates.filters |= {
     "when": _when,
     "number": "{:,}".format,
     "tokens": lambda count: "unknown" if count is None else f"{count:,}",
+    "reported": lambda count: "Not reported" if count is None else f"{count:,}",
+    "dollars": _dollars,
     "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
     "reading": convlog.read_message,
-    "attachments": _attachments,
+    "message_parts": convlog.message_parts,
 }
 _templates.globals |= {name: getattr(links, name) for name in ("key_of", "url", "session_url", "event_url", "user_url")}
 
