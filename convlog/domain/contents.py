@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from convlog.domain import dialects
 from convlog.domain.dialects import Message, MessagePart, Reading
-from convlog.domain.dialects.base import in_words, string
+from convlog.domain.dialects.base import in_words, objects, string
 from convlog.domain.shapes import type_of
 from convlog.domain.tokens import HOLDERS
 
@@ -26,7 +26,8 @@ def message_parts(message: Message) -> list[MessagePart]:
     if not kinds.isdisjoint({"result", "instructions"}):  # the reading repeats these as its text
         kinds.add("text")
     beside = [part for part in _of_reading(whole, message) if part.kind not in kinds]  # such as `tool_calls`
-    return _joined([*asides, *listed, *beside, *_files(message | {key: []})])
+    cited = any(item.get("citations") or "citationsContent" in item for item in objects(message[key]))
+    return _joined([*asides, *listed, *beside, *_files(message | {key: []})], "" if cited else "\n")
 
 
 def _listed_under(message: Message) -> str | None:
@@ -73,12 +74,12 @@ def _unknown(value: Message, holds_something: bool) -> list[MessagePart]:
     return [MessagePart("other", in_words(value), name)] if holds_something else []
 
 
-def _joined(parts: list[MessagePart]) -> list[MessagePart]:
-    """Neighbouring texts become one, since citations cut an answer into many."""
+def _joined(parts: list[MessagePart], joint: str) -> list[MessagePart]:
+    """Neighbouring texts become one. Citations cut an answer within its sentences, so those pieces have no `joint`."""
     joined: list[MessagePart] = []
     for kind, run in groupby(parts, lambda part: part.kind):
         if kind in ("text", "reasoning"):
-            joined.append(MessagePart(kind, "\n".join(part.text for part in run if part.text)))
+            joined.append(MessagePart(kind, joint.join(part.text for part in run if part.text)))
         else:
             joined += run
     return joined

@@ -20,7 +20,7 @@ REVIEW = {"POST /v1/review", "POST /v1/approve", "POST /v1/deny"}
 ADMIN = {"GET /metrics", "POST /v1/erase", "GET /record", "GET /v1/tokens", "POST /v1/grant", "POST /v1/revoke"}
 ADMIN |= {"POST /v1/scan"}
 ADMIN |= {"GET /record/holds"}
-REVIEW |= {"POST /approvals/{key}"}
+REVIEW |= {"POST /approvals/{key}", "POST /sessions/{key}/feedback"}
 BODIES = {
     "feedback": {"version": 1, "score": 1},
     "review": {"version": 1, "score": 1},
@@ -70,7 +70,7 @@ def visit(client, route, expect=1, started=1, word="parcel"):
         return client.request(method, path, params=query, json=body)
     if path.startswith("/approvals"):  # the request that `converse` made
         return client.post(path, data={"approval": word, "decision": "deny", "_csrf_token": csrf(client)})
-    return client.post(path, params=query, data={"at": 1, "_csrf_token": csrf(client)})
+    return client.post(path, params=query, data={"at": 1, "verdict": "good", "_csrf_token": csrf(client)})
 
 
 def csrf(client):

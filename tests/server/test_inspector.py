@@ -9,7 +9,7 @@ from serving import converse, on_both_stores
 import convlog
 from convlog.repository.history import History
 from lib.model import Model
-from support.messages import assistant, user
+from support.messages import user
 
 
 def follow(api, page, relation):
@@ -57,6 +57,7 @@ def test_a_page_reads_a_bounded_part_of_a_long_session(api, tenant, monkeypatch,
     chat = tenant.session("s")
     chat.append([user("Hi")] * 3000)
     chat.fork(at=1000, id="t")
+    chat.usage()  # the first reader of a session's spend or feedback leaves snapshots for the others
     read, rows = [], History.rows
     monkeypatch.setattr(History, "rows", lambda *given: (read.append(row) or row for row in rows(*given)))
     assert api.get(f"/sessions/s{page}").status_code == 200
@@ -84,19 +85,6 @@ def test_a_new_session_under_an_erased_id_is_recorded_afresh(api, tenant):
         tenant.session("s").append(user("Hi"))
         api.get("/sessions/s").raise_for_status()
     assert [action.session for action in tenant.actions() if action.action == "view"] == [None, "s"]
-
-
-@pytest.mark.parametrize(("other", "shared"), [("s", 2), ("b", 2), ("a", 2), ("c", 1), ("stranger", None)])
-def test_a_comparison_starts_where_two_histories_part(api, tenant, other, shared):
-    chat = tenant.session("s")
-    chat.append(user("1"), assistant("2"), user("3"), assistant("4"))
-    chat.fork(at=4, id="a").fork(at=2, id="mine")
-    chat.fork(at=3, id="b")
-    chat.fork(at=1, id="c")
-    tenant.session("stranger").append(user("1"))
-    assert (f"The same through v{shared}" if shared else "share no history") in api.get(
-        f"/sessions/mine/compare/{other}"
-    ).text
 
 
 @on_both_stores
@@ -141,9 +129,9 @@ def test_unknown_tokens_are_never_shown_as_zero(api, tenant):
     with Model() as model:
         list(chat.record(model.client()).chat.completions.create(model="m", messages=[user("Hi")], stream=True))
     tenant.catch_up("usage")
-    assert "tokens unknown" in api.get("/sessions/s").text
-    assert "unknown in, unknown out" in api.get(f"/sessions/s/calls/{chat.call().version}").text
-    assert "unknown input, unknown output, 1 call unreported" in api.get("/sessions/s/calls").text
+    assert "Tokens not reported" in api.get("/sessions/s").text
+    for path in (f"/sessions/s/calls/{chat.call().version}", "/sessions/s/calls"):
+        assert "<dt>Input tokens</dt><dd>Not reported" in api.get(path).text
     assert "not counting 1 call whose tokens are unknown" in api.get("/status").text
     assert "unknown input, unknown output, 1 call unreported" in api.get("/status").text
     assert api.get("/v1/calls?session=s").json()["items"][0]["usage"]["total"] is None

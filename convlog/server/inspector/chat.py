@@ -27,11 +27,12 @@ class Alternatives(NamedTuple):
 def lines(past: convlog.Past, span: VersionRange) -> list[ChatLine]:
     """A call that has a reply is shown on that reply, and so has no line of its own."""
     found = list(span.events())
-    notes = {row["version"]: row for row in span.audit()}
     messages = [event for event in found if isinstance(event, events.MessageAppended)]
     gone, answers = taken_out(past, messages), _answers(past, span, found)
     replied = {message.call for message in messages}
-    shown = []
+    others = [event.version for event in found if not isinstance(event, events.MessageAppended)]
+    noted = VersionRange(past, others[0], others[-1], span.end).audit() if others else ()
+    notes, shown = {row["version"]: row for row in noted}, []
     for event in found:
         if isinstance(event, events.MessageAppended):
             shown.append(ChatLine(event, None, gone.get(event.version, ""), answers.get(event.version)))
@@ -57,7 +58,10 @@ def alternatives(session: convlog.Session, shown: Sequence[ChatLine]) -> dict[in
     found = {}
     for event, _, gone, _ in shown:
         if isinstance(event, events.MessageAppended) and not gone:
-            entries = session.alternatives(event.version)
+            try:
+                entries = session.alternatives(event.version)
+            except convlog.NotFoundError:  # it was retracted a moment ago
+                continue
             own = (event.session, event.place)
             index = next((n for n, entry in enumerate(entries) if (entry.session, entry.version) == own), None)
             if index is not None and len(entries) > 1:

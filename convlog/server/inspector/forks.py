@@ -12,6 +12,7 @@ from litestar.response import Redirect
 import convlog
 from convlog.server.gate import Caller
 from convlog.server.inspector import charts
+from convlog.server.inspector.branches import opening
 from convlog.server.inspector.chat import ChatLine
 from convlog.server.inspector.links import Key, Version, id_of, session_url
 from convlog.server.inspector.notes import open_session
@@ -44,7 +45,11 @@ def tree(caller: Caller, key: Key, start: Version = None) -> Html:
         row = [each.info.id for each in branches].index(info.id)
         start = row - row % _BRANCHES
     shown, pages = branches[start : start + _BRANCHES], {"start": start, "size": _BRANCHES, "total": len(branches)}
-    return render("forks", caller, info=info, branches=shown, current=session.current_branch(), **pages)
+    labels = {
+        "current": session.current_branch(),
+        "openings": {each.info.id: opening(caller.log, each.info) for each in shown},
+    }
+    return render("forks", caller, info=info, branches=shown, **labels, **pages)
 
 
 @get("/sessions/{key:str}/compare/{other:str}", "read", limited=True)

@@ -2,7 +2,6 @@
 
 import re
 from datetime import UTC, datetime
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,6 @@ from markupsafe import Markup
 import convlog
 from convlog.server.gate import AnyRequest, Caller
 from convlog.server.inspector import links
-from convlog.server.problems import Problem
 from convlog.server.routing import route
 
 get, post = partial(route, "GET"), partial(route, "POST")
@@ -44,11 +42,6 @@ def _when(moment: datetime) -> str:
     return moment.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "seconds")
 
 
-def _dollars(cost: Decimal | None) -> str:
-    """Calls cost fractions of a cent, so an amount has at least two places and is never rounded."""
-    return "Unknown" if cost is None else f"${cost:,.2f}" if cost == round(cost, 2) else f"${cost:,f}"
-
-
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("convlog.server"),
     autoescape=True,
@@ -64,7 +57,6 @@ _templates.filters |= {
     "number": "{:,}".format,
     "tokens": lambda count: "unknown" if count is None else f"{count:,}",
     "reported": lambda count: "Not reported" if count is None else f"{count:,}",
-    "dollars": _dollars,
     "counted": lambda number, noun: f"{number:,} {noun}{'' if number == 1 else 's'}",
     "reading": convlog.read_message,
     "message_parts": convlog.message_parts,
@@ -74,17 +66,6 @@ _templates.globals |= {name: getattr(links, name) for name in ("key_of", "url", 
 
 def render(template: str, caller: Caller, /, **values: Any) -> Html:
     return _page(template, caller.request, values | {"caller": caller})
-
-
-def sign_in_page(request: AnyRequest) -> Html:
-    return _page("sign_in", request, {"refused": False})
-
-
-def failure(request: AnyRequest, problem: Problem, headers: dict[str, str]) -> Html:
-    values = {"problem": problem, "refused": request.scope["path"] == "/sign-in"}
-    response = _page("sign_in" if problem.status == 401 else "problem", request, values, problem.status)
-    response.headers.update(headers)
-    return response
 
 
 def _page(template: str, request: AnyRequest, values: dict[str, Any], status: int = 200) -> Html:

@@ -1,21 +1,5 @@
-// Apart from sign-in links, every page works without this.
-
-const signIn = document.getElementById("sign-in");
-if (signIn && location.pathname === "/sign-in") {
-  const followLink = () => {
-    const token = location.hash.slice(1);
-    if (token.length < 32) return; // an anchor of this page
-    history.replaceState(null, "", "/sign-in");
-    signIn.elements.token.value = token;
-    signIn.submit();
-  };
-  addEventListener("hashchange", followLink);
-  followLink();
-} else if (signIn) {
-  signIn.elements.next.value = location.pathname + location.search + location.hash;
-}
-
 // The slider fetches the page of its version and swaps in the parts that differ. One request runs at a time.
+// The page works without this, by the form's own button.
 const slider = document.getElementById("version");
 let loading = false;
 
