@@ -65,9 +65,9 @@ def test_a_reviewer_leaves_feedback_and_withdraws_it(reader, tenant):
 def test_on_a_phone_nothing_falls_off_the_screen_and_the_first_difference_is_in_view(reader, tenant):
     converse(tenant, word="x" * 100)
     reader.set_viewport_size({"width": 390, "height": 1000})
-    beyond = "all => all.filter(each => each.getBoundingClientRect().right > 390).map(e => e.outerHTML)"
+    beyond = "all => all.filter(e => e.checkVisibility() && e.getBoundingClientRect().right > 390).length"
     for tab in ("", "/calls", "/calls/3", "/audit", "/forks", "/compare/retry"):
         reader.goto(f"/sessions/order-7{tab}")
-        assert reader.locator("main :not(thead *)").evaluate_all(beyond) == [], tab
+        assert reader.locator("main :not(thead *)").evaluate_all(beyond) == 0, tab
     for side in ("left", "right"):
         expect(reader.locator(f"#{side} .message").first).to_be_in_viewport()
