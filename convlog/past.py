@@ -174,7 +174,7 @@ class Past:
     def calls(self) -> list[Call]:
         """Its recorded model calls, inherited ones too, oldest first."""
         head = self._head()
-        return calls.listed(head) if head else []
+        return calls.of_session(head) if head else []
 
     def call(self, version: int | None = None) -> Call:
         """The call that has this version, or that produced this message. Otherwise it is the last one up to there."""

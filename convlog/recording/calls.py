@@ -1,5 +1,6 @@
 """A recorded call, as it is read back."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -110,17 +111,20 @@ class Call:
         return ModelRequest(apis.ApiRoute(apis.named(self.api)), self.request)
 
 
-def listed(head: Head) -> list[Call]:
-    events = head.history.upto(head.version)
+def listed(events: Iterable[Event]) -> list[Call]:
     held = {event.version: event for event in events if isinstance(event, MessageAppended | Recorded)}
     answers = {event.call: event for event in held.values() if isinstance(event, ModelAnswered)}
     called = (event for event in held.values() if isinstance(event, ModelCalled))
-    cut = {event.call for event in held.values() if isinstance(event, MessageAppended)} - answers.keys()
+    return [Call(event, answers.get(event.version), lambda version: held.get(version, Event())) for event in called]
+
+
+def of_session(head: Head) -> list[Call]:
+    """A session's calls. One whose reply it has, without the outcome that came with it, gets that outcome too."""
+    events = [event for event in head.history.upto(head.version) if isinstance(event, MessageAppended | Recorded)]
+    replied = {event.call for event in events if isinstance(event, MessageAppended)}
     return [
-        behind(head, event.version)
-        if event.version in cut
-        else Call(event, answers.get(event.version), lambda version: held.get(version, Event()))
-        for event in called
+        behind(head, call.version) if call.answered is None and call.version in replied else call
+        for call in listed(events)
     ]
 
 
