@@ -17,8 +17,13 @@ def announcement(planned: convlog.Experiment) -> str:
     if len(left) < planned.calls:
         words += f", of which {planned.calls - len(left):,} are already answered"
     if left and None not in (costs := [case.before.cost for case in left]):
-        words += f". Those to send cost ${sum(filter(None, costs)):,.4f} when they were recorded"
+        words += f". Those to send cost {_dollars(sum(filter(None, costs), Decimal()))} when they were recorded"
     return words + (". Each answer takes one more call, to the judge." if planned.judge else ".")
+
+
+def _dollars(cost: Decimal) -> str:
+    """Four decimals, or as many as show two digits of a smaller cost."""
+    return f"${cost:,.{max(4, 1 - cost.adjusted()) if cost else 4}f}"
 
 
 def counts(info: convlog.ExperimentInfo) -> str:
@@ -35,7 +40,11 @@ def report(experiment: convlog.Experiment, show: int) -> None:
         err.line((f"{len(notable) - show:,} more failed or changed; see them with --show or --json.", "dim"))
     totals = {"recorded": experiment.before, "new": experiment.after, "judge": experiment.judging}
     rows = [
-        [name, *map(_figure, (each.calls, each.input, each.output)), _figure(each.cost, "${:,.4f}")]
+        [
+            name,
+            *map(_figure, (each.calls, each.input, each.output)),
+            _figure(None) if each.cost is None else _dollars(each.cost),
+        ]
         + [_figure(seconds, "{:.2f} s") for seconds in (each.median_latency, each.p95_latency)]
         for name, each in totals.items()
         if each.calls

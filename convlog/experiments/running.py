@@ -1,7 +1,8 @@
 """Runs an experiment's trials on threads."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 from convlog.errors import InvalidInputError
@@ -42,25 +43,25 @@ def run(
 ) -> list[ExperimentCase | None]:
     """Each trial's case, in order. If this is interrupted, the calls under way still end and are stored.
 
-    There are more threads than calls at a time, so that reading and forking take no call's place.
+    There are more threads than calls at a time, so that reading, forking and storing answers take no call's place.
     """
-    cases, pending, threads = (
-        list[ExperimentCase | None](),
-        dict[Future[ExperimentCase | None], int](),
-        concurrency + concurrency // 2 + 1,
-    )
+    cases: list[ExperimentCase | None] = []
+    pending: dict[Future[ExperimentCase | None], int] = {}
+    ended: SimpleQueue[Future[ExperimentCase | None]] = SimpleQueue()
+    threads = concurrency + concurrency // 2 + 1
 
     def collect(down_to: int) -> None:
         while len(pending) > down_to:
-            for future in wait(pending, return_when=FIRST_COMPLETED).done:
-                cases[pending.pop(future)] = future.result()
+            future = ended.get()
+            cases[pending.pop(future)] = future.result()
             tell(len(cases) - len(pending))
 
     with ThreadPoolExecutor(threads, "convlog-experiment") as pool:
         try:
             for place, trial in trials:
                 cases.append(None)
-                pending[pool.submit(_run, trial, means, place in fresh)] = len(cases) - 1
+                pending[future := pool.submit(_run, trial, means, place in fresh)] = len(cases) - 1
+                future.add_done_callback(ended.put)
                 collect(2 * threads)
             collect(0)
         except BaseException:

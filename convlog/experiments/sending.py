@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -61,7 +61,9 @@ class Sender:
         while True:
             scope, failure = Recording(trial._target(), options | {"resent": True, "unchanged_since": seen}), None
             _scope.set(scope)
-            with self._place():
+            with ExitStack() as place:
+                place.enter_context(self._place())
+                scope.succeeded = place.close  # the next call need not wait while this one's outcome is stored
                 try:
                     clients.module_for(client).send(client, apis.named(api), *request)
                 except Exception as error:

@@ -15,6 +15,7 @@ from convlog.experiments.sending import Sender, Stopped
 from convlog.projecting.plugins import Plugins
 from convlog.recording import rerun
 from convlog.recording.calls import Call
+from convlog.repository import heads
 from convlog.repository.handles import SessionRef, TenantRef
 from convlog.repository.paging import pages
 from convlog.session import Session
@@ -69,6 +70,8 @@ class Trial:
                 self._load()
             except ConflictError:  # another run has this call, or a redaction has just changed it
                 return self.read()
+            finally:  # nothing reads a trial again soon, and it would push the application's sessions out of the cache
+                heads.forget(self._source.tenant.ensure(), self._id)
             return self._case(before)
         return None
 

@@ -93,6 +93,8 @@ class Exchange:
             if self.call and not finished:
                 stopped = closed or not isinstance(failure, Exception | None)
                 seconds = time.perf_counter() - self._start if latency is None else float(latency)
+                if self.scope.succeeded and failure is None and 200 <= self.answer.status < 300:
+                    self.scope.succeeded()
                 with self._span.around() if self._span else nullcontext():
                     self._conclude(None if stopped else failure, stopped, round(seconds, 4))
 

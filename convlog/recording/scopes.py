@@ -45,6 +45,7 @@ class Recording:
     options: dict[str, Any]
     calls: list[int] = field(default_factory=list)
     abandoned: bool = field(default=False, repr=False)  # its generator was closed, perhaps from another task
+    succeeded: Callable[[], object] | None = field(default=None, repr=False)  # told before such an outcome is stored
 
 
 Scope = Callable[[], Recording]  # asked at each call

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
@@ -13,6 +14,7 @@ from sdk_steps import each_sync_sdk
 import convlog
 from convlog import aio
 from convlog.experiments import sending
+from convlog.recording import writing
 from lib.model import Raw, Reply
 
 PASS, FAIL = (
@@ -82,6 +84,53 @@ def test_calls_are_chosen_by_every_condition_given_and_each_only_once(log, model
             chosen(**nothing)
     with pytest.raises(convlog.InvalidInputError, match="choose the calls"):
         chosen()
+
+
+def planned(log, **conditions):
+    try:
+        return [(case.session, case.version) for case in log.experiment(None, dry_run=True, **conditions).cases]
+    except convlog.NotFoundError:
+        return []
+
+
+def answer(chat, model):
+    chat.record(model.client()).chat.completions.create(model="small", messages=chat.messages())
+    return chat.id, chat.calls()[-1].version
+
+
+def test_a_message_finds_its_calls_in_every_branch_but_a_sandbox(log, chat, model):
+    model.otherwise = lambda _sent: "Sure"
+    asked = chat.append({"role": "user", "content": "My bike"})
+    first, again = answer(chat, model), answer(chat.fork(at=asked, id="again"), model)
+    staff = answer(chat.fork(at=asked, id="staff", sandbox=True), model)
+    assert planned(log, search="bike") == [first, again] == planned(log, limit=9)[::-1]
+    assert planned(log, search="bike", sessions=["again", "staff"]) == [again, staff]
+    chat.fork(id="rated").feedback(chat.entries()[-1].version, False)
+    assert planned(log, search="bike", max_score=0) == planned(log, sessions="chat", max_score=0) == [first]
+    chat.delete()
+    assert sorted(planned(log, search="bike")) == [again, ("rated", first[1])]
+
+
+def test_a_message_that_a_person_wrote_or_answered_finds_no_call(log, chat, model):
+    def say(**texts):
+        chat.append([{"role": role, "content": text} for role, text in texts.items()])
+
+    model.otherwise = lambda _sent: "Sure"
+    say(user="kettle", assistant="colleague")
+    say(user="bike")
+    call = answer(chat, model)
+    say(assistant="manager")
+    assert [planned(log, search=word) for word in ("kettle", "colleague", "manager", "bike")] == [[], [], [], [call]]
+    chat.record(model.client(), messages=False).chat.completions.create(model="small", messages=chat.messages())
+    say(user="lamp", assistant="relayed")  # as an adapter does, after the call
+    assert planned(log, search="lamp") == planned(log, search="relayed") == [("chat", chat.calls()[-1].version)]
+
+
+def test_the_next_call_is_sent_while_an_answer_is_being_stored(log, model, monkeypatch):
+    record(log, model, "ann", "bob")
+    both, store = threading.Barrier(2, timeout=10), writing.answer
+    monkeypatch.setattr(writing, "answer", lambda *arguments: (both.wait(), store(*arguments))[1])
+    assert log.experiment(model.client(), limit=2, concurrency=1).counts == {"answered": 2}
 
 
 def test_the_number_of_calls_comes_before_anything_is_sent_or_stored(log, model):
@@ -157,6 +206,9 @@ def test_a_call_that_a_kill_cut_off_is_sent_again_only_on_request(cli, log, mode
         [sys.executable, "-m", "convlog", *words, "--concurrency", "1"], stdin=subprocess.DEVNULL
     ) as run:
         assert arrived.wait(60)
+        kinds = Counter()
+        while kinds["model-called"] - kinds["model-answered"] != 1:  # an earlier answer may still be being stored
+            kinds = Counter(event.kind for _, event in log.feed())
         run.kill()
     model.otherwise = usual
     gate.set()

@@ -142,3 +142,17 @@ def test_a_damaged_fixture_is_refused_with_its_name_and_the_cause(tmp_path, text
     (tmp_path / "bad.json").write_text(text)
     with pytest.raises(convlog.InvalidInputError, match=f"bad.json.*{cause}"):
         testing.playback(tmp_path / "bad.json")
+
+
+def test_a_request_that_was_played_already_is_told_so(chat, model, saved):
+    for content in ("One", "Two"):
+        ask(chat.record(model.client()), content)
+    ask(player := testing.playback(saved()), "One")
+    with pytest.raises(convlog.PlaybackError, match=r"call 1 of .*played already"):
+        ask(player, "One")
+
+
+def test_a_users_id_in_a_request_is_pointed_out_until_it_is_masked(chat, model, saved, caplog):
+    ask(chat.record(model.client()), "Hi", user="alice")
+    assert "alice" not in saved(mask="alice").read_text() and not caplog.text
+    assert "alice" in saved().read_text() and "user's id" in caplog.text
