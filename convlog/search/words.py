@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain
 from operator import add
 
@@ -67,14 +67,27 @@ class Words(IndexedText):
 
     @staticmethod
     def hasher(hash: Callable[[str], str]) -> Callable[[str], set[str]]:
-        stem, remembering = stemming.stemmer(), lru_cache(_WORDS_REMEMBERED)
-        of_word, of_term = remembering(lambda word: hash(stem(word))), remembering(hash)
+        stem = stemming.stemmer()
+        of_word, of_term = _Remembered(lambda word: hash(stem(word))).__getitem__, _Remembered(hash).__getitem__
 
         def hashes(text: str) -> set[str]:
             words, unspaced = _split(_folded(text))
             return {*map(of_word, words), *map(of_term, unspaced)}
 
         return hashes
+
+
+class _Remembered(dict[str, str]):
+    """A function's results. It starts afresh when it is full, since an LRU's bookkeeping would slow every look-up."""
+
+    def __init__(self, function: Callable[[str], str]) -> None:
+        self._function = function
+
+    def __missing__(self, key: str) -> str:
+        if len(self) >= _WORDS_REMEMBERED:
+            self.clear()
+        self[key] = value = self._function(key)
+        return value
 
 
 class Query:
