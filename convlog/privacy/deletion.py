@@ -12,11 +12,11 @@ from convlog.domain.events import Deleted
 from convlog.domain.session import check_unchanged
 from convlog.domain.state import State
 from convlog.errors import Error, UnavailableError
-from convlog.privacy import queries
+from convlog.privacy import queries, targets
 from convlog.projecting import queries as catalogue
 from convlog.projecting.plugins import Plugins
 from convlog.projecting.versions import Versions
-from convlog.repository import admin, heads
+from convlog.repository import admin, heads, trials
 from convlog.repository.handles import SessionRef
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import open_alone
@@ -54,7 +54,7 @@ def delete(
                     if not family:
                         switching.hand_over(tenant, [row], draft.actor)
                     carry_out(tenant, row, draft.unsaved(), plugins)
-                for other in _branches_left(tenant, row.root) if family else ():
+                for other in _going_too(tenant, row, family):
                     carry_out(tenant, other, draft.unsaved(), plugins)
             if row.type == DELETED and not confirmed and (confirmed := store.confirm(tenant.id)):
                 continue  # the wait for the standby may have ended on a new primary that never got the deletion
@@ -63,10 +63,15 @@ def delete(
     raise UnavailableError(f"the connection kept breaking while session {ref.name!r} was being deleted")
 
 
-def _branches_left(tenant: Tenant, root: int) -> list[StreamRow]:
-    """Lock the sessions of a family whose root is locked."""
-    tenant.store.lock(tenant.id, [row.id for row in tenant.store.directory.family(tenant.id, root)])
-    return [row for row in tenant.store.directory.family(tenant.id, root) if row.type == SESSION]
+def _going_too(tenant: Tenant, row: StreamRow, family: bool) -> list[StreamRow]:
+    """Lock and return a session's trials, which no listing would show, or its whole `family`. Its root is locked."""
+    rows = tenant.store.directory.family(tenant.id, row.root)
+    if not family:
+        rows = targets.trials_of([row.id], rows, trials.among(tenant, rows))
+    if not (ids := [other.id for other in rows if other.type == SESSION]):
+        return []
+    tenant.store.lock(tenant.id, ids)
+    return [other for other in tenant.store.directory.rows(tenant.id, ids) if other.type == SESSION]
 
 
 def carry_out(tenant: Tenant, row: StreamRow, event: Deleted, plugins: Plugins) -> None:

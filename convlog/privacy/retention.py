@@ -1,6 +1,6 @@
 """Erases what was deleted or has been inactive for too long, a batch at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 from convlog.privacy import deletion, erasure, queries, targets
@@ -30,11 +30,11 @@ def _expire_sessions(eraser: Eraser, cutoff: int) -> tuple[set[int], set[int]]:
             rows, held = eraser.scope.families(row for row in page if row.root not in seen), admin.holds(tenant)
             seen |= {row.root for row in rows if row.parent or row.type == DELETED}
             tried = trials.among(tenant, rows)
-            fresh = [row for row in rows if row.tip.updated >= cutoff and row.type != DELETED]
-            active = _with_ancestors([row for row in fresh if row.id not in tried], rows)
-            active |= _with_ancestors(_trials_of(active, rows, tried, fresh), rows)
+            fresh = {row.id: row for row in rows if row.tip.updated >= cutoff and row.type != DELETED}
+            active = _with_ancestors([row for row in fresh.values() if row.id not in tried], rows)
+            active |= _with_ancestors([row for row in targets.trials_of(active, rows, tried) if row.id in fresh], rows)
             kept = _with_ancestors([row for row in rows if row.id in held or row.owner in held], rows)
-            kept |= {row.id for row in _trials_of(held, rows, tried, rows)}
+            kept |= {row.id for row in targets.trials_of(held, rows, tried)}
             inactive = [row for row in rows if row.id not in active]
             eraser.report.held += [tenant.open(row).handle for row in inactive if row.id in kept]
             due = [row for row in inactive if row.id not in kept]
@@ -46,15 +46,6 @@ def _expire_sessions(eraser: Eraser, cutoff: int) -> tuple[set[int], set[int]]:
             gone |= {row.id for row in due} - {row.id for row in recent}
             tried_on |= {row.owner for row in due if row.id in tried}
     return gone, tried_on
-
-
-def _trials_of(
-    sessions: Iterable[int], family: list[StreamRow], tried: set[int], among: list[StreamRow]
-) -> list[StreamRow]:
-    """Those rows of `among` that are trials of these sessions, or forks of such trials."""
-    sessions, forks = set(sessions), [row for row in family if row.id in tried]
-    reached = {row.id for row in targets.with_descendants((row.id for row in forks if row.parent in sessions), forks)}
-    return [row for row in among if row.id in reached]
 
 
 def _expire_users(eraser: Eraser, cutoff: int, gone: set[int], tried_on: set[int]) -> None:

@@ -165,6 +165,12 @@ def with_descendants(ids: Iterable[int], rows: Iterable[StreamRow]) -> list[Stre
     return list(found.values())
 
 
+def trials_of(sessions: Iterable[int], family: list[StreamRow], tried: set[int]) -> list[StreamRow]:
+    """The trials of these sessions, and the forks of those. `tried` has the ids of the family's trials."""
+    sessions, forks = set(sessions), [row for row in family if row.id in tried]
+    return with_descendants((row.id for row in forks if row.parent in sessions), forks)
+
+
 def overtaken(tenant: Tenant, rows: list[StreamRow]) -> list[StreamRow]:
     """If a removal has reached any of these streams since they were read, all of them as they are now."""
     now = tenant.store.directory.rows(tenant.id, [row.id for row in rows])

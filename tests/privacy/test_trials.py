@@ -71,8 +71,19 @@ def test_a_rerun_stays_while_its_session_is_active_or_held(log, asked, model, mo
 
 def test_a_rerun_does_not_keep_a_deleted_session(log, asked, model):
     rerun(asked, model)
+    trial = list(log.session("trial").events())[-1].stream
     deleted = asked.delete()
-    assert sorted(log.expire(deleted=True).sessions) == sorted([deleted, "trial"])
+    assert sorted(log.expire(deleted=True).sessions) == sorted([deleted, trial])
+
+
+def test_deleting_a_session_deletes_its_trials_and_no_others(log, asked, model):
+    rerun(asked, model)
+    log.session("trial").fork(id="deeper")
+    rerun(asked.fork(id="branch"), model, id="kept")
+    asked.delete()
+    assert sorted(info.id for info in log.sessions(trials=True)) == ["branch", "kept"]
+    assert not log.session("trial").exists and log.verify().ok
+    assert sum(spend.calls for spend in log.usage()) == 3
 
 
 def test_an_experiment_loses_what_is_redacted_erased_or_deleted(log, asked, model):
