@@ -106,7 +106,7 @@ class Summarise(Command[Reduced], frozen=True):
 
 class ChangeFacts(Command[ProfileUpdated], frozen=True):
     found: tuple[Profile, int] = ({}, 0)  # the facts that the session sees, and its user's newest revision
-    withdrawn: dict[str, int] = {}  # looked up too: the unknown names that could be restored, and their revisions
+    withdrawn: dict[str, list[int]] = {}  # looked up too: by name to forget, revisions that could be restored
 
 
 class Emit(Command[Emitted], frozen=True):

@@ -60,19 +60,20 @@ def _stored(event: ProfileUpdated, replaced: StoredFact | None) -> StoredFact:
 
 
 def update(
-    profile: Profile, drafts: Sequence[ProfileUpdated], revision: int | None, withdrawn: Mapping[str, int] = {}
+    profile: Profile, drafts: Sequence[ProfileUpdated], revision: int | None, withdrawn: Mapping[str, list[int]] = {}
 ) -> list[ProfileUpdated]:
     """Number the changes after the user's `revision`, or leave them the session's own if there is none.
 
-    Forgetting a `withdrawn` fact names its revision, so that it stays forgotten if the forgetting is erased.
+    A fact is forgotten once for its value, and once for each of its `withdrawn` revisions. An erased event keeps only
+    the revision that it replaced, so each of those then stays forgotten whichever sessions are erased.
     """
-    changes = [
-        replace(draft) for draft in drafts if not draft.forgotten or draft.name in profile or draft.name in withdrawn
-    ]
-    if revision is not None:
-        for change in changes:
-            change.revision = revision = revision + 1
-            change.replaces = profile[change.name].revision if change.name in profile else withdrawn.get(change.name, 0)
+    if revision is None:
+        return [replace(draft) for draft in drafts if not draft.forgotten or draft.name in profile]
+    changes = []
+    for draft in drafts:
+        known = [profile[draft.name].revision] if draft.name in profile else []
+        for replaced in dict.fromkeys([*known, *withdrawn.get(draft.name, ())]) if draft.forgotten else known or [0]:
+            changes.append(replace(draft, revision=revision + len(changes) + 1, replaces=replaced))
     return changes
 
 

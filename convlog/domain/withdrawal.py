@@ -17,6 +17,7 @@ class Sources:
         self._values: dict[str, dict[int, ProfileUpdated]] = {}
         self._forgettings: dict[str, list[int]] = {}
         self._withdrawn: set[int] = set()
+        self._restored: set[int] = set()
         self._chains: dict[int, tuple[str, int]] = {}  # of a run of erased corrections, the fact and the first of them
         for revision, event in enumerate(events, 1):
             self._apply(revision, event)
@@ -25,6 +26,12 @@ class Sources:
             forgotten = max(self._forgettings.get(name, ()), default=0)
             if left := {revision: value for revision, value in values.items() if revision > forgotten}:
                 self.by_name[name] = left
+
+    def once_withdrawn(self, name: str) -> list[int]:
+        """Of a fact's values that are withdrawn or were restored, the revision of each session's newest."""
+        values = self.by_name.get(name, {}).values()
+        moved = (each for each in values if each.revision in self._withdrawn or each.revision in self._restored)
+        return [*{each.stream: each.revision for each in moved}.values()]
 
     def changes(self, counts: Mapping[int, bool], revision: int) -> list[FactWithdrawn]:
         """The events after `revision` that make each fact in `counts`, given by its revision, count or not."""
@@ -48,6 +55,7 @@ class Sources:
             returned = event.source.revision if event.source else 0
             self._withdraw(event.name, event.replaces, returned, event.withdraws)
             self._withdrawn.difference_update(event.restores, [returned])
+            self._restored.update(event.restores)
         elif isinstance(event, FactWithdrawn):
             _, first = self._chains.get(event.replaces, (event.name, event.replaces))
             self._withdraw(event.name, first - 1)

@@ -43,9 +43,9 @@ def complete(change: Change, command: Command[Event]) -> Command[Event]:
         case commands.Summarise(drafts=[draft], read_at=read_at):
             found = _coverage(change, draft.through, read_at)
         case commands.ChangeFacts(drafts=drafts):
-            found = profile, _ = _facts(change, only_forgets=all(draft.forgotten for draft in drafts))
-            unknown = [draft.name for draft in drafts if draft.forgotten and draft.name not in profile]
-            command = replace(command, withdrawn=withdrawals.withdrawn_names(change, unknown))
+            found = _facts(change, only_forgets=all(draft.forgotten for draft in drafts))
+            forgotten = [draft.name for draft in drafts if draft.forgotten]
+            command = replace(command, withdrawn=withdrawals.withdrawn_names(change, forgotten))
         case commands.Claim(drafts=[draft]):
             found = _taker(change, draft) is not None
         case commands.RequestApproval(drafts=[draft]):

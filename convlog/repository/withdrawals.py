@@ -47,13 +47,13 @@ def for_switch(change: Change) -> list[FactWithdrawn]:
     return _of_user(change, 0, counts)
 
 
-def withdrawn_names(change: Change, names: Collection[str]) -> dict[str, int]:
-    """Those of these unknown facts that a switch could restore, each with the revision of its newest value."""
+def withdrawn_names(change: Change, names: Collection[str]) -> dict[str, list[int]]:
+    """For each of these facts, the revisions that a switch could restore, and that forgetting it has to name."""
     if not (names and change.facts and (user := change.facts.user) and change.facts.revision):
         return {}
     stored = users.read(change.head.history.tenant, user.stream, 1, user.tip.revision)
-    sources = withdrawal.Sources(chain(stored, _facts(change.events))).by_name
-    return {name: max(sources[name]) for name in names if name in sources}
+    sources = withdrawal.Sources(chain(stored, _facts(change.events)))
+    return {name: sources.once_withdrawn(name) for name in names}
 
 
 def _of_user(change: Change, since: int, verdict: _Verdict) -> list[FactWithdrawn]:

@@ -161,6 +161,16 @@ def test_a_forgotten_fact_stays_forgotten_when_the_forgetting_is_removed(log, ch
     assert log.memory("alice") == {}
 
 
+@pytest.mark.parametrize("how", ["erase", "delete"])
+def test_removing_a_branch_restores_nothing_that_was_forgotten_in_it(log, chat, how):
+    say(chat, "Paris")
+    (branch := chat.fork(before=1, id="branch")).switch()
+    say(branch, "Lyno")
+    branch.forget("city")
+    remove(log, "branch", how)
+    assert log.memory("alice") == {}
+
+
 def test_racing_switches_leave_the_facts_of_the_branch_that_won(log, open_log, chat):
     chat.append(user())
     for id in "abcd":
