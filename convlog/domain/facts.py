@@ -69,7 +69,7 @@ def update(
     """
     if revision is None:
         return [replace(draft) for draft in drafts if not draft.forgotten or draft.name in profile]
-    changes = []
+    changes: list[ProfileUpdated] = []
     for draft in drafts:
         known = [profile[draft.name].revision] if draft.name in profile else []
         for replaced in dict.fromkeys([*known, *withdrawn.get(draft.name, ())]) if draft.forgotten else known or [0]:

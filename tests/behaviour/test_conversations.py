@@ -168,6 +168,7 @@ def test_removing_a_branch_restores_nothing_that_was_forgotten_in_it(log, chat, 
     say(branch, "Lyno")
     branch.forget("city")
     remove(log, "branch", how)
+    chat.switch()
     assert log.memory("alice") == {}
 
 
