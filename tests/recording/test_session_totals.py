@@ -39,3 +39,9 @@ def test_the_total_covers_every_call_without_reading_them_again(log, chat):
     assert [total] == log.usage([])
     assert rows_read(log, chat.usage) < 32
     assert log.verify().ok
+
+
+def test_a_fixture_of_a_fork_at_a_reply_has_the_response(log, chat):
+    chat.append(user())
+    fork = chat.fork(at=answer(chat, "Hello") + 1)
+    assert "total_tokens" in str(log.fixture(fork.id))
