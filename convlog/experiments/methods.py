@@ -81,7 +81,7 @@ class Experiments(Searching, Summaries):
         name = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}" if name is None else values.name(name, "name")
 
         tenant, catalogue = self._catalogue()
-        plan, fresh = catalogue.plan(name, settings, now, actor), set[Place]()
+        plan, fresh = catalogue.plan(name, settings, trials.code_of(change), now, actor), set[Place]()
         found = [self._found(search, phrase, user)] if _any_given(search, phrase) else []
         found += (
             [self._rated(feedback, min_score, max_score, user)] if _any_given(feedback, min_score, max_score) else []
@@ -105,7 +105,7 @@ class Experiments(Searching, Summaries):
         tell(0, total)
         if fresh:
             catalogue.save(plan)
-        means = Means(sender, clients, judging, change, check, resend, actor)
+        means = Means(sender, clients, judging, change, check, trials.code_of(check), resend, actor)
         listed = trials.of_plan(self._ref, plan, self._plugins)
         cases = running.run(listed, fresh, means, concurrency, lambda done: tell(done, total))
         report = reports.report(plan.info, cases, sender.ended or ("it was told to stop" if sender.stopped else None))

@@ -75,16 +75,16 @@ class Catalogue:
         self._tenant = tenant
         self._session = Session(SessionRef(ref, "experiments-" + tenant.fingerprint(b"experiments"), None), plugins)
 
-    def plan(self, name: str, settings: Settings, now: datetime, actor: str | None) -> Plan:
+    def plan(self, name: str, settings: Settings, change_code: str, now: datetime, actor: str | None) -> Plan:
         """The stored plan of this name, which must have these settings, or else a new one that has no calls yet."""
-        digest = self._tenant.fingerprint(msgspec.json.encode([name, settings]))
+        digest = self._tenant.fingerprint(msgspec.json.encode([name, settings, change_code]))
         version, found = self._session.version, self.find(name)
         if found and found.digest != digest:
             other = [
                 field for field in Settings.__struct_fields__ if getattr(found.info, field) != getattr(settings, field)
             ]
             raise ConflictError(
-                f"experiment {name!r} began with other settings ({', '.join(other)}); "
+                f"experiment {name!r} began with other settings ({', '.join(other) or 'the code of change'}); "
                 "resume it with the same ones, or choose another name"
             )
         info = ExperimentInfo(**msgspec.structs.asdict(settings), name=name, created=now, actor=actor, calls=0)

@@ -52,8 +52,10 @@ class Sender:
     def stopped(self) -> bool:
         return self.ended is not None or self._stop.is_set()
 
-    def send(self, client: Any, api: str, request: Rerun, trial: Session, seen: int, options: dict[str, Any]) -> Call:
-        """Record a call in a trial, and return its last attempt.
+    def send(
+        self, client: Any, api: str, request: Rerun, trial: Session, seen: int, options: dict[str, Any]
+    ) -> tuple[Call, Call]:
+        """Record a call in a trial, and return its last attempt: as it is stored, and with its answer as that came.
 
         If the trial has changed since version `seen`, another process is at work on it, and nothing is sent.
         """
@@ -72,7 +74,7 @@ class Sender:
                     failure = error
             call, attempt = _just_made(trial, scope.calls[-1]), attempt + 1
             if not self._should_retry(call, attempt, failure):
-                return call
+                return call, calls.as_received(call, scope.received)
             seen = call.answered or call.version
 
     def _should_retry(self, call: Call, attempt: int, failure: Exception | None) -> bool:

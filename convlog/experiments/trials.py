@@ -1,8 +1,10 @@
 """One call of an experiment. Its trial is the only record of how far it has come, so a run can stop at any point."""
 
+import hashlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from types import CodeType
 from typing import Any, NamedTuple
 
 from convlog.domain import values
@@ -13,7 +15,7 @@ from convlog.experiments.plans import Place, Plan, Settings
 from convlog.experiments.reports import ExperimentAnswer, ExperimentCase, Status, last_question
 from convlog.experiments.sending import Sender, Stopped
 from convlog.projecting.plugins import Plugins
-from convlog.recording import rerun
+from convlog.recording import calls, rerun
 from convlog.recording.calls import Call
 from convlog.repository import heads
 from convlog.repository.handles import SessionRef, TenantRef
@@ -35,6 +37,7 @@ class Means(NamedTuple):
     judge: tuple[str, Any] | None  # an API and its client
     change: requests.Change | None
     check: Check | None
+    check_code: str
     resend: bool
     actor: str | None
 
@@ -99,29 +102,35 @@ class Trial:
         self._fork = fork = self._fork or Session(
             rerun.trial(self._source, before, self._id, means.actor), self._plugins
         )
-        if _is_due(self._after, means):
+        after = self._after
+        if _is_due(after, means):
             client = means.clients[before.api]
             try:
                 request = requests.changed(before, client, self._settings, means.change)
             except Exception as error:
                 return self._fail(fork, error, means)
-            self._after = means.sender.send(client, before.api, request, fork, self._seen, {"actor": means.actor})
+            self._after, after = means.sender.send(
+                client, before.api, request, fork, self._seen, {"actor": means.actor}
+            )
             self._seen, self._failure = self._after.answered or self._after.version, None
-        if not (after := self._after) or after.error or after.answered is None:
+        if not after or after.error or after.answered is None:
             return None
-        if means.check and not self._checked:
+        if means.check and not (self._checked and self._checked.data.get("code") == means.check_code):
             try:
-                data = _checked(means.check, before, after)
+                data = _checked(means.check, before, _whole(after)) | {"code": means.check_code}
             except Exception as error:
                 return self._fail(fork, error, means)
-            self._seen = fork.emit(CHECKED, data, protocol=["passed"], actor=means.actor)
+            self._seen = fork.emit(CHECKED, data, protocol=["passed", "code"], actor=means.actor)
             self._checked, self._failure = Emitted(kind=CHECKED, data=data), None
         unclear = means.resend and self._judged and not requests.verdict(self._judged)
         if means.judge and not self._failed_check() and (unclear or _is_due(self._judged, means)):
             api, client = means.judge
             options = {"messages": False, "purpose": JUDGE, "actor": means.actor}
-            request = requests.for_judge(api, self._settings, before, after)
-            self._judged = means.sender.send(client, api, request, fork, self._seen, options)
+            try:
+                request = requests.for_judge(api, self._settings, before, _whole(after))
+            except InvalidInputError as error:
+                return self._fail(fork, error, means)
+            self._judged, _ = means.sender.send(client, api, request, fork, self._seen, options)
         return None
 
     def _fail(self, fork: Session, error: Exception, means: Means) -> None:
@@ -183,6 +192,24 @@ def of_plan(ref: TenantRef, plan: Plan, plugins: Plugins) -> Iterator[tuple[Plac
             source = SessionRef(ref, stream.name, None)
             source.stream = stream.id  # so that a later session of the same name is not taken for it
             yield place, Trial(source, place.version, plan.trial_id(tenant, place), plan.info, plugins)
+
+
+def code_of(function: object) -> str:
+    """A hash of a function's own code, by which a resumed experiment notices an edit."""
+    return hashlib.sha256(_spelled(getattr(function, "__code__", None)).encode()).hexdigest()[:16]
+
+
+def _spelled(value: object) -> str:
+    """Compiled code or one of its constants, without the line numbers and addresses that differ between runs."""
+    if isinstance(value, CodeType):
+        return repr([value.co_code, value.co_names, *map(_spelled, value.co_consts)])
+    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+
+
+def _whole(call: Call) -> Call:
+    if calls.has_masked_answer(call):
+        raise InvalidInputError("the answer was masked when it was stored, so only the run that got it could check it")
+    return call
 
 
 def _is_due(call: Call | None, means: Means) -> bool:

@@ -139,3 +139,19 @@ def behind(head: Head, version: int) -> Call:
     answered, read = outcomes.find(head, place, read)
     needed = [source for body in (called, answered) if body for source in bodies.reassemble(body, read).versions]
     return Call(called, answered, {source: read(source) for source in needed}.__getitem__)
+
+
+class _Received(Call):
+    response: Any = None
+
+
+def as_received(call: Call, response: Any) -> Call:
+    """The call with the response that came, in place of the one that was stored, which may be masked."""
+    found = _Received(call._called, call._answered, call._read)
+    found.response = response
+    return found
+
+
+def has_masked_answer(call: Call) -> bool:
+    """Whether a detector found something in its response, and the original is not at hand."""
+    return not isinstance(call, _Received) and bool(call._answered and call._answered.remasked)

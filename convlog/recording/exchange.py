@@ -111,6 +111,8 @@ class Exchange:
 
     def _conclude(self, raised: BaseException | None, stopped: bool, latency: float) -> None:
         outcome = self.answer.outcome(None if raised is None else f"{type(raised).__name__}: {raised}", stopped)
+        if self.scope.succeeded:
+            self.scope.received = outcome.response
         try:
             cut = self.answer.cut(outcome)
         except InvalidInputError as refusal:

@@ -46,6 +46,7 @@ class Recording:
     calls: list[int] = field(default_factory=list)
     abandoned: bool = field(default=False, repr=False)  # its generator was closed, perhaps from another task
     succeeded: Callable[[], object] | None = field(default=None, repr=False)  # told before such an outcome is stored
+    received: Any = field(default=None, repr=False)  # for whoever is told so: the last response, before any masking
 
 
 Scope = Callable[[], Recording]  # asked at each call

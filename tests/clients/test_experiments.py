@@ -294,3 +294,27 @@ def test_cancelling_an_async_experiment_keeps_the_answers_under_way(log, model):
         return await aio.wrap(log).experiment_report("x")
 
     assert asyncio.run(main()).counts == {"answered": 1, "pending": 5}
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_resuming_runs_an_edited_check_again_and_refuses_an_edited_change(log, model):
+    record(log, model, "ann")
+    settings = {"name": "edits", "sessions": "ann", "change": lambda request: request}
+    assert log.experiment(model.client(), check=lambda before, after: True, **settings).ok
+    assert not log.experiment(model.client(), check=lambda before, after: False, **settings).ok
+    assert len(model.received) == 1
+    settings["change"] = lambda request: request | {"temperature": 0}
+    with pytest.raises(convlog.ConflictError, match="the code of change"):
+        log.experiment(model.client(), check=lambda before, after: False, **settings)
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_a_check_never_passes_on_a_masked_answer(open_log, model):
+    log, card = open_log(mask=["card"]), "5555 5555 5555 4444"
+    record(log, model, "ann")
+    model.say(f"Charged {card}")
+    settings = {"name": "leaks", "sessions": "ann"}
+    [case] = log.experiment(model.client(), check=lambda before, after: card not in after.text, **settings).cases
+    assert (case.status, case.after.text) == ("failed", "Charged [redacted]")
+    [case] = log.experiment(model.client(), check=lambda before, after: "5555" not in after.text, **settings).cases
+    assert (case.status, "masked" in case.reason) == ("error", True)
