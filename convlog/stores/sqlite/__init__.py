@@ -13,7 +13,7 @@ from msgspec.structs import asdict, astuple
 from convlog.errors import InvalidInputError, NotFoundError, UnavailableError
 from convlog.stores import sql
 from convlog.stores.contract import Reader, Store
-from convlog.stores.records import Located, News, Recent, Snapshot, Span, StreamRow, Write, freed
+from convlog.stores.records import Located, News, Recent, Snapshot, Span, StreamRow, Write, as_json, freed
 from convlog.stores.sqlite.connections import Connections
 from convlog.stores.sqlite.tables import SQLiteTables
 
@@ -55,8 +55,7 @@ class SQLiteStore(Store):
     def query_with(self, name: str, identifiers: dict[str, str] | None, parameters: dict[str, Any]) -> list[Any]:
         text = _QUERIES[name].format_map(identifiers) if identifiers else _QUERIES[name]
         if name in _WRITES:
-            with self._connections.transaction() as connection:
-                return connection.execute(text, parameters).fetchall()
+            return self._connections.write(lambda connection: connection.execute(text, parameters).fetchall())
         return self._connections.run(
             lambda connection: _within_budget(connection.execute(text, parameters), parameters)
         )
@@ -103,42 +102,27 @@ class SQLiteStore(Store):
         """A transaction already keeps every other writer out."""
 
     def append(self, tenant: int, write: Write) -> bool:
-        place = write.place(tenant)
+        """All that can be prepared is prepared first, since every other writer waits while `store` runs."""
+        place, facts = write.place(tenant), write.facts()
         events = [(tenant, *astuple(row)) for row in write.rows]
-        with self._connections.transaction() as connection:
-            if not (self._may(tenant, write, place) and connection.execute(_QUERIES["advance"], place).rowcount):
-                return bool(self.query("landed", **place))
+        snapshots = _snapshot_rows(tenant, write.snapshots, {}) if write.snapshots else ()
+
+        def store(connection: sqlite3.Connection) -> bool:
+            allowed = not (facts or write.reservation or write.new) or _prepare(connection, write, place)
+            if not (allowed and connection.execute(_QUERIES["advance"], place).rowcount):
+                return bool(connection.execute(_QUERIES["landed"], place).fetchall())
             connection.executemany(_QUERIES["put_event"], events)
-            if write.snapshots:
-                self.put_snapshots(tenant, write.snapshots, {})
+            if snapshots:
+                connection.executemany(_QUERIES["put_snapshot"], snapshots)
             return True
 
-    def _may(self, tenant: int, write: Write, place: dict[str, Any]) -> bool:
-        """Check and make all that a write needs besides its rows. No check fails after the first change."""
-        facts, reservation, new = write.facts(), write.reservation, write.new
-        if not (facts or reservation or new):
-            return True
-        if not (self.query("may_start", **place, **asdict(new)) if new else self.query("may_advance", **place)):
-            return False
-        if reservation and self.reservations(tenant, [(reservation.scope, reservation.name)]):
-            return False
-        if facts and not self.query("revise", **place | {"first": facts[0], "last": facts[1], "link": facts[2]}):
-            return False
-        if reservation:
-            self.query("put_mark", **place | asdict(reservation))
-        if new:
-            self.query("put_name", **place, **asdict(new))
-            self.query("put_stream", **place, **asdict(new))
-        return True
+        return self._connections.write(store)
 
     def put_snapshots(self, tenant: int, snapshots: Sequence[Snapshot], epochs: dict[int, int]) -> None:
-        rows = [asdict(snapshot) | {"tenant": tenant, "epoch": epochs.get(snapshot.stream)} for snapshot in snapshots]
-        with self._connections.transaction() as connection:
-            connection.executemany(_QUERIES["put_snapshot"], rows)
+        self.query_many("put_snapshot", _snapshot_rows(tenant, snapshots, epochs))
 
     def query_many(self, name: str, parameters: Sequence[dict[str, Any]]) -> None:
-        with self._connections.transaction() as connection:
-            connection.executemany(_QUERIES[name], parameters)
+        self._connections.write(lambda connection: connection.executemany(_QUERIES[name], parameters).close())
 
     def file_as_deleted(self, tenant: int, session: StreamRow) -> None:
         self.query("mark_deleted", tenant=tenant, stream=session.id)
@@ -190,6 +174,31 @@ class SQLiteStore(Store):
                         connection.execute(statement)
                     connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                     connection.execute(f"PRAGMA user_version = {number}")
+
+
+def _prepare(connection: sqlite3.Connection, write: Write, place: dict[str, Any]) -> bool:
+    """Check and make all that a write needs besides its rows. No check fails after the first change."""
+
+    def query(name: str, /, **more: Any) -> list[Any]:
+        return connection.execute(_QUERIES[name], place | more).fetchall()
+
+    facts, reservation, new = write.facts(), write.reservation, write.new
+    if not (query("may_start", **asdict(new)) if new else query("may_advance")):
+        return False
+    if reservation and query("marks", marks=as_json([(reservation.scope, reservation.name)])):
+        return False
+    if facts and not query("revise", first=facts[0], last=facts[1], link=facts[2]):
+        return False
+    if reservation:
+        query("put_mark", **asdict(reservation))
+    if new:
+        query("put_name", **asdict(new))
+        query("put_stream", **asdict(new))
+    return True
+
+
+def _snapshot_rows(tenant: int, snapshots: Sequence[Snapshot], epochs: dict[int, int]) -> list[dict[str, Any]]:
+    return [asdict(snapshot) | {"tenant": tenant, "epoch": epochs.get(snapshot.stream)} for snapshot in snapshots]
 
 
 def _within_budget(cursor: sqlite3.Cursor, parameters: dict[str, Any]) -> list[Any]:

@@ -47,6 +47,16 @@ class _Slot:
         if self.closed:
             self.close()
 
+    def end(self) -> None:
+        """Roll back whatever was not committed, and release the connection."""
+        try:
+            if self.connection and self.connection.in_transaction:
+                self.connection.rollback()
+        except sqlite3.Error:
+            self.disconnect()  # which rolls back too
+        finally:
+            self.release()
+
     def close(self) -> None:
         """Close the connection now or, if it is in use, when that call releases it."""
         self.closed = True
@@ -101,11 +111,8 @@ class Connections:
             except sqlite3.Error as error:
                 raise self._explain(error) from None
             return
-        if self._scrubber.is_due():
-            self._finish_scrub()
-        slot.line.take(slot.check)
+        connection = self._begin()
         try:
-            connection = self._patiently(slot, _begin)
             slot.writer = OwningCall()
             yield connection
             connection.commit()
@@ -113,13 +120,26 @@ class Connections:
             raise self._explain(error) from None
         finally:
             slot.writer = None
-            try:
-                if slot.connection and slot.connection.in_transaction:
-                    slot.connection.rollback()
-            except sqlite3.Error:
-                slot.disconnect()  # which rolls back too
-            finally:
-                slot.release()
+            slot.end()
+
+    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Write, in the caller's transaction or a new one. `work` must use only the connection that it is given.
+
+        No other call can then join the transaction, so its owner need not be looked for while writers wait.
+        """
+        slot = self._main
+        if slot.writer and slot.writer.is_current():
+            with self.transaction() as connection:
+                return work(connection)
+        connection = self._begin()
+        try:
+            result = work(connection)
+            connection.commit()
+            return result
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+        finally:
+            slot.end()
 
     @contextmanager
     def frozen(self) -> Iterator[sqlite3.Connection]:
@@ -161,6 +181,20 @@ class Connections:
             self._finish_scrub()
         self._main.close()
         self._spare.close()
+
+    def _begin(self) -> sqlite3.Connection:
+        """Wait for this process's turn and the file's write lock. The caller must `end` the main slot's turn."""
+        if self._scrubber.is_due():
+            self._finish_scrub()
+        slot = self._main
+        slot.line.take(slot.check)
+        try:
+            return self._patiently(slot, _begin)
+        except BaseException as error:
+            slot.end()
+            if isinstance(error, sqlite3.Error):
+                raise self._explain(error) from None
+            raise
 
     def _finish_scrub(self) -> None:
         self._scrubber.resume(self._checkpoint, now=not self._main.line)
