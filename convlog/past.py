@@ -133,7 +133,7 @@ class Past:
             raise InvalidInputError("where must be a function that says whether a message is wanted")
         if not values.is_names(answering):
             raise InvalidInputError("answering must be a list of tool calls' ids")
-        if not isinstance(among, Container | None) or isinstance(among, str):
+        if among is not None and (not isinstance(among, Container) or isinstance(among, str)):
             raise InvalidInputError("among must be a set of versions")
         alternate = values.flag(alternate, "alternate")
         head = self._head(TYPICAL_REACH if last is None else min(last + 2, MAX_REACH))

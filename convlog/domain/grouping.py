@@ -4,6 +4,7 @@ Everything here runs from the newest message backwards, and lazily, so that a wi
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 
 import msgspec
 from msgspec.structs import replace
@@ -59,14 +60,31 @@ class Item(msgspec.Struct, frozen=True, gc=False):
         )
 
 
-def groups(newest_first: Iterable[Item], through: int, answering: Collection[str]) -> Iterator[list[Item]]:
+def plain_turns(newest_first: Iterable[Item], through: int, most: int | None) -> tuple[list[Item], Iterator[Item]]:
+    """The newest whole turns that hold only plain messages after `through`, `most` messages at most, and then the rest.
+
+    Each of these messages is a group of its own, whatever came before, so most of a chat needs no grouping.
+    """
+    rest, seen, end = iter(newest_first), [], 0
+    for item in islice(rest, most):
+        seen.append(item)
+        if not item.plain or item.refused or item.version <= through:
+            break
+        if item.from_person:
+            end = len(seen)
+    return seen[:end], chain(seen[end:], rest)
+
+
+def groups(
+    newest_first: Iterable[Item], through: int, answering: Collection[str], newest: bool = True
+) -> Iterator[list[Item]]:
     """The groups that a summary up to `through` does not wholly cover. Each lists its messages newest first.
 
     A result waits until its call is met, so one that came after the user wrote again is sent right behind its call.
-    A program or a tool search is one group with everything up to its output.
+    A program or a tool search is one group with everything up to its output. `newest` says that nothing follows.
     """
     held: list[Item] = []  # what follows a program or tool search that has not been met yet
-    pairing, questions, newest = _Pairing(answering), 0, True
+    pairing, questions = _Pairing(answering), 0
     for reply in _replies(newest_first):
         first = reply[0]
         covered = first.version <= through

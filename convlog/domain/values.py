@@ -142,6 +142,10 @@ class _Copier:
     def _dict(self, value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, item in value.items():
+            if type(key) is type(item) is str and key.isascii() and item.isascii() and key not in fields:  # most fields
+                fields[key] = item
+                self._count(len(key) + len(item) + 5)
+                continue
             try:
                 if not isinstance(key, str):
                     raise _Unfit(f"has a key of type {type(key).__name__}, and JSON keys are strings")
@@ -238,4 +242,6 @@ def flag(value: object, what: str) -> bool:
 
 
 def is_names(value: object) -> bool:
+    if type(value) is tuple and not value:  # every default, and far quicker to tell than a `Collection`
+        return True
     return isinstance(value, Collection) and not isinstance(value, str) and all(isinstance(v, str) for v in value)

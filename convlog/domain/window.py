@@ -104,8 +104,12 @@ def select(
         like = _decode(newest[0].raw) if newest else next(iter(lead), {})
         lead.append(dialects.user_message(SUMMARY_HEADING + summary, like=like))
     budget = _Budget(tokens, counter, lead)
-    groups = grouping.groups(newest_first, through, tuple(answering))
-    chosen, rest = budget.fill(groups, math.inf if last is None else last) if last != 0 else ([], iter(()))
+    plain, newest_first = grouping.plain_turns(newest_first, through, last if tokens is None else 0)
+    if len(plain) == last and tokens is None:
+        return lead + _sent(plain)
+    groups = grouping.groups(newest_first, through, tuple(answering), newest=not plain)
+    room, chosen = (math.inf if last is None else last) - len(plain), [[item] for item in plain]
+    rest = budget.fill(chosen, groups, room) if room else iter(())
     if chosen and not chosen[-1][-1].from_person and (left_out := next(rest, None)):
         if questions is None:
             questions = (group[-1] for group in chain([left_out], rest) if group[-1].from_person)
@@ -129,9 +133,8 @@ class _Budget:
         if self._tokens is not None:
             self._spent += times * sum(self._counter(item.sent()) for item in group)
 
-    def fill(self, groups: Iterator[list[Item]], room: float) -> tuple[list[list[Item]], Iterator[list[Item]]]:
-        """The newest group and all others that fit in the budget and in `room` messages, and then the rest."""
-        chosen: list[list[Item]] = []
+    def fill(self, chosen: list[list[Item]], groups: Iterator[list[Item]], room: float) -> Iterator[list[Item]]:
+        """Choose the newest group, and all others that fit in the budget and in `room` messages. Returns the rest."""
         counting = self._tokens is not None
         for group in groups:
             room -= len(group)
@@ -142,17 +145,17 @@ class _Budget:
                     chosen[0] = chosen[0] + group
                     continue
             if chosen and room < 0:
-                return chosen, chain([group], groups)
+                return chain([group], groups)
             if counting:
                 before = self._spent
                 self.add(group)
                 if chosen and self.exceeded:
                     self._spent = before
-                    return chosen, chain([group], groups)
+                    return chain([group], groups)
             chosen.append(group)
             if room <= 0 and not group[-1].whole:
                 break
-        return chosen, groups
+        return groups
 
     def check(self) -> None:
         if self.exceeded:
@@ -191,4 +194,8 @@ def _in_order(chosen: list[list[Item]]) -> list[Message]:
             items.insert(next(index for index, item in enumerate(items) if item.version < moved.version), moved)
         elif moved.whole and moved.results and (at := items.index(moved)) and items[at - 1].version == moved.version:
             items[at - 1 : at + 1] = [moved.whole]
-    return [item.sent() if item.flawed else _decode(item.raw) for item in reversed(items)]
+    return _sent(items)
+
+
+def _sent(newest_first: list[Item]) -> list[Message]:
+    return [item.sent() if item.flawed else _decode(item.raw) for item in reversed(newest_first)]

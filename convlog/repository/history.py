@@ -167,7 +167,7 @@ class _Selection(Sequence[StoredEvent]):
     def __iter__(self) -> Iterator[StoredEvent]:
         versions, id = self._versions, self._history.stream.label
         ranges = [(versions.start, versions.stop - 1)] if versions.step == 1 else [(each, each) for each in versions]
-        return (SealedEvent(id, row.version, row.kind, row.body, row) for row in self._history.rows(ranges))
+        return (SealedEvent(id, row) for row in self._history.rows(ranges))
 
 
 def _lacking(spans: Iterable[Span], held: dict[int, Row]) -> Iterator[Span]:

@@ -32,7 +32,9 @@ def complete(change: Change, command: Command[Event]) -> Command[Event]:
     found: object
     command = screening.prepared(change.head.history, command)
     match command:
-        case commands.Append(drafts=drafts) if drafts[0].idempotency_key is not None:
+        case commands.Append(drafts=drafts):
+            if drafts[0].idempotency_key is None:
+                return command
             found = earlier_write(change, drafts[0])
         case commands.Retract(drafts=[retraction], to=to):
             found = left = _survivors(change, to)

@@ -82,7 +82,7 @@ class Bedrock(Dialect):
 
 def as_sent(message: Any) -> Any:
     """A message from boto3 with its files and redacted reasoning in base64, as on the wire. Any other is unchanged."""
-    if not isinstance(message, dict) or not _blocks(message):
+    if not isinstance(message, dict) or isinstance(message.get("content"), str) or not _blocks(message):
         return message
     return message | {"content": _encoded(message["content"], _BLOCK, "content")}
 
