@@ -49,7 +49,7 @@ def conditions(cluster: Cluster, load: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench --peers", description="Times the same work on other stores.")
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--publish", action="store_true", help="put the tables and the plot into docs/peers.md")
+    choice.add_argument("--publish", action="store_true", help="put the tables and the plot into docs/background/peers.md")
     choice.add_argument("--scale", type=float, default=1.0, help="shrink the work: 0.1 gives a quick look")
     parser.add_argument(
         "--adapters", nargs="*", choices=adapters.NAMES, help="measure only the frameworks' adapters: these, or all"
@@ -75,11 +75,11 @@ def main() -> None:
             return
         text = report.markdown(results, f"{adapters.markdown(figures)}\n{conditions(cluster, load)}")
     print(text)
-    plot = _ROOT / ("docs" if options.publish else "dist") / "peers.svg"
+    plot = _ROOT / ("docs/background" if options.publish else "dist") / "peers.svg"
     plot.parent.mkdir(exist_ok=True)
     report.plot(results, plot)
     if options.publish:
-        report.publish(text, _ROOT / "docs" / "peers.md")
+        report.publish(text, _ROOT / "docs" / "background" / "peers.md")
     print(f"The plot is {plot}", file=sys.stderr)
 
 

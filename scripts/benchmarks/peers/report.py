@@ -1,4 +1,4 @@
-"""The results as Markdown and as a plot, and their place in docs/peers.md."""
+"""The results as Markdown and as a plot, and their place in docs/background/peers.md."""
 
 import math
 import re
