@@ -1,5 +1,6 @@
-"""Checks a file of evidence as docs/evidence-format.md says, without convlog. It needs the `cryptography` package.
+"""Checks a file of evidence as docs/reference/evidence-format.md says, without convlog.
 
+It needs the `cryptography` package.
 Usage: python verify_evidence.py FILE PUBLIC_KEY
 """
 

@@ -1,4 +1,4 @@
-"""Puts a recorded request or response together again. docs/format.md specifies the stored form.
+"""Puts a recorded request or response together again. docs/reference/format.md specifies the stored form.
 
 Each request resends the history, so a body is stored as pieces, most of which earlier events already hold. A part is
 `v` (that version's message), `(v, i)` (its text `i`; 0 is the event itself) or `(v, i, j)` (a run of its pieces).

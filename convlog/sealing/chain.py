@@ -1,4 +1,7 @@
-"""The stored form of an event, and the chain that ties it to those before it. docs/format.md specifies both."""
+"""The stored form of an event, and the chain that ties it to those before it.
+
+docs/reference/format.md specifies both.
+"""
 
 import os
 import struct

@@ -1,4 +1,7 @@
-"""Earlier messages are recalled by their meaning into a new session. Set CONVLOG_EMBEDDING_* as in search.md."""
+"""Earlier messages are recalled by their meaning into a new session.
+
+Set CONVLOG_EMBEDDING_* as in docs/guides/search.md.
+"""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Writes the tables of docs/reference.md from the code's own signatures and docstrings. Run it after changing one."""
+"""Writes the tables of docs/reference/python.md from the code's signatures and docstrings. Run it after a change."""
 
 import dataclasses
 import inspect
@@ -9,7 +9,7 @@ from typing import Any
 
 import convlog
 
-PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "python.md"
 _PUBLIC = {name: getattr(convlog, name) for name in convlog.__all__}
 
 

@@ -1,4 +1,4 @@
-"""The recording HTTP client, alone and under the libraries that docs/clients.md shows."""
+"""The recording HTTP client, alone and under the libraries that docs/guides/clients.md shows."""
 
 import asyncio
 import os
@@ -71,7 +71,8 @@ def test_bad_options_are_refused(log, chat, options):
 
 def test_the_litellm_example_runs(model, tmp_path):
     """LiteLLM needs an older `tokenizers` than the other tests have, so it gets an environment of its own."""
-    [example] = re.findall(r"^```python litellm\n(.*?)^```", (ROOT / "docs/clients.md").read_text(), re.M | re.S)
+    guide = (ROOT / "docs/guides/clients.md").read_text("utf-8")
+    [example] = re.findall(r"^```python litellm\n(.*?)^```", guide, re.M | re.S)
     venv.create(tmp_path / "venv", symlinks=True)
     python, pins = tmp_path / "venv" / "bin" / "python", Path(__file__).with_name("litellm.txt")
     install = [sys.executable, "-m", "uv", "pip", "install", "-q", "-p", python, "-r", pins, ROOT]

@@ -19,7 +19,7 @@ from lib.intruder import intrude
 from support.messages import user
 from support.proxying import eventually
 
-GUIDE = Path(__file__).parents[2] / "docs" / "monitoring.md"
+PAGES = [Path(__file__).parents[2] / "docs" / folder / "monitoring.md" for folder in ("guides", "reference")]
 WATCHED = ("--metrics-port", "0", "--log-format", "json")
 
 
@@ -75,7 +75,7 @@ def test_the_guide_and_its_alerts_name_the_metrics_that_exist(tenant, metrics):
     from convlog.monitoring.metrics import Projections
 
     metrics.registry.register(Projections(lambda: [tenant]))
-    text, guide = metrics.text().decode(), GUIDE.read_text("utf-8")
+    text, guide = metrics.text().decode(), "".join(page.read_text("utf-8") for page in PAGES)
     kinds = {name: kind for name, kind in re.findall(r"# TYPE (\S+) (\w+)", text) if not name.endswith("_created")}
     assert set(re.findall(r"`(convlog_\w+)`", guide)) == kinds.keys()
     series = {name + ("_sum" if kind == "histogram" else "") for name, kind in kinds.items()}

@@ -1,4 +1,4 @@
-"""The commands that docs/production.md gives for roles and backups work as they are written."""
+"""The commands that the guides give for roles and backups work as they are written."""
 
 import os
 import re
@@ -12,13 +12,14 @@ from convlog_projections.meaning import Meaning
 from lib.cluster import Cluster, vector_bin_folder
 from support.samples import say
 
-PAGE = (Path(__file__).parents[2] / "docs" / "production.md").read_text("utf-8")
+GUIDES = Path(__file__).parents[2] / "docs" / "guides"
+PAGES = "".join((GUIDES / name).read_text("utf-8") for name in ("production.md", "backups.md"))
 MEANING = Meaning(convlog.Embedding(lambda texts: [[len(text), 1.0] for text in texts], "lengths", 2))
 
 
 def run(cluster, heading, programs, folder):
     """Run the lines of a section that start with one of these programs. Plain `psql` is a superuser's."""
-    section = PAGE.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    section = PAGES.partition(f"## {heading}\n")[2].partition("\n## ")[0]
     lines = re.findall(rf"^(?:{programs}) .*", section, re.MULTILINE)
     env = {
         "PATH": f"{cluster.programs}{os.pathsep}{os.environ['PATH']}",
@@ -39,14 +40,14 @@ def test_a_backup_is_restored_into_another_cluster(tmp_path, table):
         run(old, "Roles", "psql", tmp_path)
         convlog.migrate(old.url("chats", "chat_owner"), app_role="chat_app")
         if table == "meaning":
-            run(old, "Backups", "psql", tmp_path)
+            run(old, "Restore", "psql", tmp_path)
         with convlog.open(old.url("chats", "chat_app"), projections=[MEANING]) as log:
             log.session("chat").append(say("before"))
             log.catch_up(table)
-        run(old, "Backups", "pg_dump", tmp_path)
+        run(old, "Back up", "pg_dump", tmp_path)
     with Cluster(vector_bin_folder(), fsync="off") as new:
         run(new, "Roles", "psql", tmp_path)
-        run(new, "Backups", "psql|pg_restore" if table == "meaning" else "pg_restore", tmp_path)
+        run(new, "Restore", "psql|pg_restore" if table == "meaning" else "pg_restore", tmp_path)
         with convlog.open(new.url("chats", "chat_app"), projections=[MEANING]) as log:
             log.session("chat").append(say("and afterwards"))
             assert log.catch_up(table).events == 1

@@ -1,4 +1,4 @@
-"""convlog as LangGraph's checkpointer. See docs/langgraph.md."""
+"""convlog as LangGraph's checkpointer. See docs/guides/langgraph.md."""
 
 from convlog.integrations._shared import extra
 

@@ -1,4 +1,7 @@
-"""The records in a file of evidence, and the page drawn around them. docs/evidence-format.md specifies the file."""
+"""The records in a file of evidence, and the page drawn around them.
+
+docs/reference/evidence-format.md specifies the file.
+"""
 
 import re
 from collections.abc import Callable

@@ -49,7 +49,7 @@ def conditions(cluster: Cluster, load: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench --peers", description="Times the same work on other stores.")
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--publish", action="store_true", help="put the tables and the plot into docs/background/peers.md")
+    choice.add_argument("--publish", action="store_true", help="write the results into docs/background/peers.md")
     choice.add_argument("--scale", type=float, default=1.0, help="shrink the work: 0.1 gives a quick look")
     parser.add_argument(
         "--adapters", nargs="*", choices=adapters.NAMES, help="measure only the frameworks' adapters: these, or all"
