@@ -130,6 +130,11 @@ def delete_stream_rows(store: Store, table: str, tenant: int, stream: int, befor
     store.tables.execute("delete_stream_rows", table, tenant=tenant, stream=stream, before=before)
 
 
+def has_plain_row(store: Store, table: str, tenant: int) -> bool:
+    """Whether a tenant has a row from before the table was concealed."""
+    return bool(store.tables.execute("plain_row", table, tenant=tenant))
+
+
 def daily_sums(store: Store, table: str, tenant: int, column: str, since: date) -> dict[date, int | None]:
     rows = store.tables.execute("daily_sums", table, ["day", column], tenant=tenant, since=since.isoformat())
     return {date.fromisoformat(str(day)): None if amount is None else int(amount) for day, amount in rows}

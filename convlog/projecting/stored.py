@@ -114,7 +114,7 @@ class StoredTable:
         live = self.versions.live() if self.table.concealed else None
         if live is None or not self.versions.exists(live):
             return False
-        return any(self.store.tables.execute("plain_row", live.table, tenant=tenant) for tenant in tenants)
+        return any(queries.has_plain_row(self.store, live.table, tenant) for tenant in tenants)
 
     def scrub(self) -> None:
         """Leave no copy of replaced rows in the database's files."""
