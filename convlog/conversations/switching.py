@@ -109,7 +109,7 @@ def _locked(tenant: Tenant, rows: list[StreamRow]) -> list[Head]:
 def _with_family_locked(ref: SessionRef, work: Callable[[Head], None]) -> int:
     """`work` must write nothing if it is already done, since a commit whose reply is lost is tried again."""
     head = ref.require()
-    tenant, store = head.history.tenant, head.history.tenant.store
+    tenant, store, confirmed = head.history.tenant, head.history.tenant.store, False
     for _ in range(_TRIES):
         with suppress(Disconnected):
             with store.transaction():
@@ -118,11 +118,11 @@ def _with_family_locked(ref: SessionRef, work: Callable[[Head], None]) -> int:
                 head = ref.require()
                 if head.owner != owner:  # it was assigned meanwhile, and its user must be locked first
                     continue
-                before = head.version
+                before, looked_again, confirmed = head.version, confirmed, False
                 work(head)
                 tip = store.tip(tenant.id, head.stream.id)
             assert tip
-            if tip.version == before:
-                store.confirm(tenant.id)
+            if tip.version == before and not looked_again and (confirmed := store.confirm(tenant.id)):
+                continue  # the wait for the standby may have ended on a new primary that never got the earlier write
             return tip.version
     raise UnavailableError(f"the connection kept breaking while the family of session {ref.name!r} was being changed")

@@ -32,7 +32,10 @@ def delete(
     ref: SessionRef, draft: Deleted, unchanged_since: int | None, plugins: Plugins, family: bool = False
 ) -> str | None:
     """Returns the session's opaque id, or None if it has not started."""
-    if (head := ref.current()) is None:
+    head = ref.current()
+    if head is None and ref.tenant.database.store.confirm():  # a failover could still lose an earlier try's deletion
+        head = ref.current()
+    if head is None:
         check_unchanged(State(id=ref.name), unchanged_since)
         return None
     tenant, id, owner = head.history.tenant, head.stream.id, head.owner
