@@ -17,12 +17,13 @@ def crowded(texts):
     """Many vectors are equal, some are zero, and others differ by less than a 32-bit sum can tell."""
     for text in texts:
         chance = random.Random(text)
-        spread, size = chance.choice([0, 1e-7, 1e-4, 1]), chance.choice([1] * 9 + [0])
+        spread, size = chance.choice([0, 1e-7, 1e-4, 1e-2, 1]), chance.choice([1] * 9 + [0])
         yield [1] * 24 if text == "query" else [size * (1 + axis % 3 + spread * chance.gauss()) for axis in range(24)]
 
 
-@pytest.mark.parametrize("numpy", [True, False])
-def test_stored_vectors_rank_as_a_comparison_with_each_does(open_log, monkeypatch, numpy):
+@pytest.mark.parametrize(("numpy", "sketched"), [(True, 24), (True, 0), (False, 24)])
+def test_stored_vectors_rank_as_a_comparison_with_each_does(open_log, monkeypatch, numpy, sketched):
+    monkeypatch.setattr("convlog.stores.sqlite.sketches.MAX_DIMENSIONS", sketched)
     monkeypatch.setattr("convlog.stores.sqlite.vectors._has_numpy", lambda: numpy)
     monkeypatch.setattr("convlog.stores.sqlite.vectors._MAX_PAGE_ROWS", 17)
     log = open_log(projections=[Meaning(convlog.Embedding(crowded, "crowded", 24))])
@@ -62,3 +63,13 @@ def test_a_vector_of_the_wrong_size_is_an_error(open_log, url):
         sql.sql("UPDATE view_meaning SET _passage_vector = x'00' WHERE version = 1")
     with pytest.raises(convlog.UnavailableError, match="rebuild"):
         log.search("query", using="meaning")
+
+
+def test_a_tenants_search_reads_only_the_vectors_whose_sketches_are_near(open_log, url):
+    model = convlog.Embedding(lambda texts: [[1, int(text)] for text in texts], "line", 2)
+    log = open_log(projections=[Meaning(model)])
+    log.session().append(say("0", *map(str, range(1, 50))))
+    log.catch_up("meaning")
+    with intrude(url) as sql:
+        sql.sql("UPDATE view_meaning SET _passage_vector = x'00' WHERE version > 20")
+    assert [hit.version for hit in log.search("0", using="meaning", limit=1)] == [1]

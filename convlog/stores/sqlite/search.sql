@@ -54,16 +54,19 @@ SELECT total, mask, size, _position, _stream, version FROM (
     SELECT *, row_number() OVER (PARTITION BY mask ORDER BY size, _position DESC) AS place FROM found WHERE mask > 0
 ) JOIN counts USING (mask) WHERE place <= :limit;
 
+-- name: columns
+SELECT name FROM pragma_table_info(:name);
+
 -- name: row_keys_in_streams
 SELECT _position, _row FROM {table}
 WHERE _stream convlog.among(:ids) AND _tenant + 0 = :tenant AND _position + 0 <= :last;
 
 -- name: vectors_after
--- A page of vectors end to end, with their keys in the same order. A row for each would take half as long again.
+-- A page of vectors or sketches end to end, with their keys in the same order. A row for each would be much slower.
 SELECT CAST(group_concat(vector, '') AS BLOB), json_group_array(_position), json_group_array(_row) FROM (
     SELECT {columns} AS vector, _position, _row FROM {table}
     WHERE _tenant = :tenant AND (_position, _row) > (:position, :row) AND _position <= :last
-      AND (:but = '[]' OR _stream NOT IN (SELECT value FROM json_each(:but))) AND {columns} IS NOT NULL
+      AND (:but = '[]' OR _stream NOT IN (SELECT value FROM json_each(:but))) AND {columns} <> x''
     ORDER BY _position, _row LIMIT :limit
 );
 

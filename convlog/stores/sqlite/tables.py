@@ -7,7 +7,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from convlog.stores.records import as_json
-from convlog.stores.sqlite import vectors
+from convlog.stores.sqlite import sketches, vectors
 from convlog.stores.sqlite.fulltext import FullText
 from convlog.stores.tables import Hint, Layout, Match, Scope, Swap, Tables, Values, converted, packed, quoted
 
@@ -39,14 +39,18 @@ class SQLiteTables(Tables):
         table = self._name(layout.aside)
         types = layout.all_columns | dict.fromkeys(layout.vectors, "bytes")
         columns = ", ".join(f"{quoted(name)} {_TYPES.get(type, 'TEXT')}" for name, type in types.items())
+        short = [name for name, dimensions in layout.vectors.items() if dimensions <= sketches.MAX_DIMENSIONS]
+        sketched = list(map(sketches.column_of, short))
+        columns += "".join(f", {quoted(name)} BLOB NOT NULL" for name in sketched)
+        covering = [["_tenant", "_position", "_row", "_stream", name] for name in sketched]
         words = [name for name, type in types.items() if type == "words"]
         key = "_id INTEGER PRIMARY KEY, UNIQUE" if words else "PRIMARY KEY"  # VACUUM may renumber an unnamed rowid
         with self._store.transaction() as connection:
             connection.execute(f"CREATE TABLE {table} ({columns}, {key} (_tenant, _position, _row))")
             for column in words:
                 self._fulltext.create(self.qualified(layout.aside), column)
-            for index in [["_stream"], *layout.indexes]:  # an index keeps its name when its table is renamed
-                name = f"index_{layout.name}_{secrets.token_hex(4)}"
+            for index in [["_stream"], *layout.indexes, *covering]:
+                name = f"index_{layout.name}_{secrets.token_hex(4)}"  # it stays when the table is renamed
                 connection.execute(f"CREATE INDEX {name} ON {table} ({', '.join(map(quoted, index))})")
 
     def publish(self, layout: Layout) -> Swap:
@@ -72,7 +76,11 @@ class SQLiteTables(Tables):
         return converted(layout, rows, _CONVERTERS)
 
     def insert(self, table: str, layout: Layout, rows: list[Values]) -> None:
-        columns, rows = [*layout.all_columns, *layout.vectors], packed(layout, rows, vectors.pack)
+        columns, given, rows = [*layout.all_columns, *layout.vectors], rows, packed(layout, rows, vectors.pack)
+        for place, name in enumerate(map(sketches.column_of, layout.vectors), len(layout.all_columns)):
+            if (name,) in self._store.query("columns", name=self.qualified(table)):  # an older table has no sketches
+                columns.append(name)
+                rows = [(*row, sketches.pack(plain[place])) for row, plain in zip(rows, given, strict=True)]
         insert = f"INSERT INTO {self._name(table)} ({', '.join(map(quoted, columns))}) VALUES "
         marks = f"({', '.join('?' * len(columns))})"
         grouped = len(rows) - len(rows) % _ROWS_A_STATEMENT

@@ -1,12 +1,13 @@
 """Finds the nearest vectors of a stored table on SQLite, exactly, a page at a time.
 
 SQLite hands over a page's vectors as one value. NumPy, if it is installed, rules out in bulk those that cannot be among
-the best. The rest are scored as passages that are not yet stored are, so the results are the same without it.
+the best, from their sketches if the table has them. The rest are scored as passages that are not yet stored are, so the
+results are the same without it.
 """
 
 import heapq
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import msgspec
 
 from convlog.errors import UnavailableError
 from convlog.stores.records import as_json
+from convlog.stores.sqlite import sketches
 from convlog.stores.tables import Hint, Scope, Tables, similarity, vector_of
 
 _PAGE_BYTES = 2**20  # larger pages are no quicker
@@ -35,9 +37,13 @@ def pack(vector: Sequence[float]) -> bytes:
 def nearest(tables: Tables, scope: Scope, vector: Sequence[float], limit: int) -> list[Hint]:
     query, packed, form = tuple(vector), pack(vector), struct.Struct(f"<{len(vector)}f")
     best: list[tuple[float, int, int]] = []  # a heap of score, position and row, with the worst first
-    for page in _pages(tables, scope, form.size):
+
+    def floor() -> float:
+        return best[0][0] if len(best) == limit else -2.0
+
+    for page in _Pages(tables, scope, len(vector)).read(packed, limit, floor):
         scores: dict[bytes, float] = {}  # equal passages are common, and tie, so none of them can be ruled out
-        for index in _contenders(page, packed, limit, best[0][0] if len(best) == limit else -2.0):
+        for index in _contenders(page, packed, limit, floor()):
             stored = page.vectors[index * form.size : (index + 1) * form.size]
             if stored not in scores:
                 scores[stored] = similarity(query, form.unpack(stored))
@@ -57,7 +63,7 @@ def _contenders(page: _Page, query: bytes, limit: int, floor: float) -> Sequence
     wanted = numpy.frombuffer(query, "<f4")
     matrix = numpy.frombuffer(page.vectors, "<f4").reshape(-1, len(wanted))
     rough = numpy.einsum("ij,j->i", matrix, wanted)  # `@` would start threads
-    margin = 2 * _ROUNDING * (len(wanted) + 4)
+    margin = _margin(len(wanted))
     [places] = (rough >= floor - margin).nonzero()
     if len(places) > limit:
         [places] = (rough >= numpy.partition(rough, -limit)[-limit] - margin).nonzero()
@@ -69,22 +75,48 @@ def _has_numpy() -> bool:
     return find_spec("numpy") is not None
 
 
-def _pages(tables: Tables, scope: Scope, vector_bytes: int) -> Iterator[_Page]:
-    size = min(_PAGE_BYTES // vector_bytes, _MAX_PAGE_ROWS)
+def _rows_a_page(row_bytes: int) -> int:
+    return min(_PAGE_BYTES // row_bytes, _MAX_PAGE_ROWS)
 
-    def fetch(query: str, **parameters: object) -> _Page:
-        [(vectors, *keys)] = tables.execute(query, scope.table, [vector_of(scope.column)], **parameters)
-        page = _Page(vectors or b"", *map(msgspec.json.decode, keys))
-        if len(page.vectors) != len(page.rows) * vector_bytes:
-            raise UnavailableError(f"table {scope.table!r} has a vector of the wrong size; rebuild it")
-        return page
 
-    if scope.streams is None:
-        parameters = scope.parameters | {"limit": size, "position": 0, "row": -1}
-        while (page := fetch("vectors_after", **parameters)).rows:
+def _margin(dimensions: int) -> float:
+    return 2 * _ROUNDING * (dimensions + 4)
+
+
+class _Pages:
+    """Reads the vectors that a search may use."""
+
+    def __init__(self, tables: Tables, scope: Scope, dimensions: int) -> None:
+        self._tables, self._scope, self._dimensions = tables, scope, dimensions
+        self._column, self._bytes = vector_of(scope.column), 4 * dimensions
+
+    def read(self, query: bytes, limit: int, floor: Callable[[], float]) -> Iterator[_Page]:
+        """Vectors that cannot be among the best `limit`, or reach the `floor` of those found, may be left out."""
+        tables, scope, sketch = self._tables, self._scope, sketches.column_of(self._column)
+        if scope.streams is not None:
+            yield from self._at(tables.execute("row_keys_in_streams", scope.table, **scope.parameters))
+        elif _has_numpy() and (sketch,) in tables.execute("columns", scope.table, name=tables.qualified(scope.table)):
+            for page in self._all(sketch, sketches.size(self._dimensions)):
+                places = sketches.contenders(page.vectors, query, limit, floor(), _margin(self._dimensions))
+                yield from self._at([(page.positions[index], page.rows[index]) for index in places])
+        else:
+            yield from self._all(self._column, self._bytes)
+
+    def _all(self, column: str, size: int) -> Iterator[_Page]:
+        parameters = self._scope.parameters | {"limit": _rows_a_page(size), "position": 0, "row": -1}
+        while (page := self._fetch("vectors_after", column, size, **parameters)).rows:
             yield page
             parameters["position"], parameters["row"] = max(zip(page.positions, page.rows, strict=True))
-    else:
-        keys = tables.execute("row_keys_in_streams", scope.table, **scope.parameters)
-        for start in range(0, len(keys), size):
-            yield fetch("vectors_at", keys=as_json(keys[start : start + size]), tenant=scope.tenant)
+
+    def _at(self, keys: Sequence[tuple[int, int]]) -> Iterator[_Page]:
+        count = _rows_a_page(self._bytes)
+        for start in range(0, len(keys), count):
+            wanted = as_json(keys[start : start + count])
+            yield self._fetch("vectors_at", self._column, self._bytes, keys=wanted, tenant=self._scope.tenant)
+
+    def _fetch(self, query: str, column: str, size: int, **parameters: object) -> _Page:
+        [(vectors, *keys)] = self._tables.execute(query, self._scope.table, [column], **parameters)
+        page = _Page(vectors or b"", *map(msgspec.json.decode, keys))
+        if len(page.vectors) != len(page.rows) * size:
+            raise UnavailableError(f"table {self._scope.table!r} has a vector of the wrong size; rebuild it")
+        return page
