@@ -1,6 +1,5 @@
 """An experiment against the same calls sent unrecorded, through the same client and as many at a time."""
 
-import json
 import random
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from typing import Any
 import openai
 
 import convlog
-from benchmarks.harness import Figure, Place, conversation, text
+from benchmarks.harness import Figure, Place, conversation, record, text
 
 AT_A_TIME, MODEL_SECONDS = 32, 0.2
 
@@ -28,7 +27,7 @@ def run(place: Place) -> Iterator[Figure]:
     url = place.new_url()
     with convlog.open(url) as log:
         for number, request in enumerate(requests):
-            _record(log.session(f"s{number}", user=f"u{number}"), request, text(650, chance))
+            record(log.session(f"s{number}", user=f"u{number}"), request, text(650, chance))
     with (
         _slow_model() as base_url,
         convlog.open(url) as log,
@@ -54,14 +53,6 @@ def run(place: Place) -> Iterator[Figure]:
         at_most=1.25,
         detail=f"{seconds:.2f} against {plain:.2f} s; processor {each[0]:.1f} against {each[1]:.1f} ms a call",
     )
-
-
-def _record(chat: convlog.Session, request: dict[str, Any], reply: str) -> None:
-    recorder = convlog.CallRecorder(chat, "/v1/chat/completions", json.dumps(request, separators=(",", ":")).encode())
-    recorder.begin()
-    recorder.respond(200)
-    recorder.feed(json.dumps({"choices": [{"message": {"role": "assistant", "content": reply}}]}).encode())
-    recorder.finish()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What every benchmark shares: empty stores, messages, and timing that is fair to both sides of a ratio."""
 
 import itertools
+import json
 import random
 import statistics
 import time
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import convlog
 from lib.cluster import Cluster
 
 Message = dict[str, Any]
@@ -64,6 +66,16 @@ def exchange(chance: random.Random) -> list[Message]:
 
 def conversation(messages: int, chance: random.Random) -> list[Message]:
     return [message for _ in range(messages // 2) for message in exchange(chance)]
+
+
+def record(chat: convlog.Session, request: dict[str, Any], reply: str, **options: Any) -> None:
+    """Record a call of Chat Completions, with no client or socket."""
+    body = json.dumps(request, separators=(",", ":")).encode()
+    recorder = convlog.CallRecorder(chat, "/v1/chat/completions", body, **options)
+    recorder.begin()
+    recorder.respond(200)
+    recorder.feed(json.dumps({"choices": [{"message": {"role": "assistant", "content": reply}}]}).encode())
+    recorder.finish()
 
 
 def interleave(rounds: int, cases: dict[str, Callable[[int], Callable[[], object]]]) -> dict[str, float]:

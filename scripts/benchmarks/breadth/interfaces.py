@@ -10,7 +10,7 @@ import random
 import subprocess
 import sys
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import closing
 from functools import partial
 
@@ -44,9 +44,10 @@ def table(place: Place) -> Iterator[list[str]]:
     with convlog.open(url, key=key) as log, serving(url, key) as port, closing(asyncio.new_event_loop()) as loop:
         tenants = {name: log.for_tenant(name) for name in NAMES}
         for name, tenant in tenants.items():
-            f.add_neighbours(tenant, chance)
+            f.add_neighbours(place, tenant, chance)
             said = conversation(MESSAGES, chance)
             tenant.session(CHAT, user=USER).append([m.to_dict() for m in _framed(said)] if name == FRAMEWORK else said)
+            message = f.furnish(tenant, chance)
 
         def awaited(calls: AsyncCalls) -> Calls:
             return {each: lambda job, call=call: loop.run_until_complete(call(job)) for each, call in calls.items()}
@@ -65,7 +66,9 @@ def table(place: Place) -> Iterator[list[str]]:
         def prepare(feature: Feature, name: str, _round: int) -> Callable[[], object]:
             if feature is f.ERASE:
                 tenants[name].session(LEAVER, user=LEAVER).append(conversation(MESSAGES, chance))
-            return partial(interfaces[name][feature], Job(exchange(chance), chance.randrange(LAST, MESSAGES)))
+            if feature is f.SWITCH:
+                tenants[name].session(f.BRANCH).switch()
+            return partial(interfaces[name][feature], Job(exchange(chance), chance.randrange(LAST, MESSAGES), message))
 
         start_up = partial(python, "-c", "import convlog; convlog.open().close()")
         cases = {feature.name: partial(prepare, feature, COMMAND) for feature in interfaces[COMMAND]}
@@ -82,10 +85,9 @@ def table(place: Place) -> Iterator[list[str]]:
 
 
 def _async(log: aio.Log) -> AsyncCalls:
-    async def listed(_: Job) -> None:
-        sessions = log.sessions()
+    async def listed(items: AsyncIterator[object]) -> None:
         for _ in range(LISTED):
-            await anext(sessions)
+            await anext(items, None)
 
     async def turn(job: Job) -> None:
         chat = log.session(CHAT, user=USER)
@@ -93,12 +95,21 @@ def _async(log: aio.Log) -> AsyncCalls:
         await chat.append(job.said)
 
     return {
-        f.LIST: listed,
+        f.LIST: lambda _: listed(log.sessions()),
         f.PAGE: lambda _: log.session(CHAT).entries(limit=LAST),
         f.PAST: lambda job: log.session(CHAT).at(job.version).window(last=LAST),
         f.SEARCH: lambda job: log.search(job.word, user=USER),
         f.AUDIT: lambda _: log.session(CHAT).view("audit"),
         f.VERIFY: lambda _: log.verify(),
+        f.CONVERSATIONS: lambda _: listed(log.conversations(limit=LISTED)),
+        f.ALTERNATIVES: lambda job: log.session(CHAT).alternatives(job.message),
+        f.FEEDBACK: lambda _: log.feedback(session=CHAT),
+        f.USAGE: lambda _: log.usage(),
+        f.FILTERED: lambda job: log.search(job.word, user=USER, role="user"),
+        f.FIXTURE: lambda _: log.fixture(CHAT),
+        f.SCAN: lambda _: log.scan(user=USER),
+        f.RATE: lambda job: log.session(CHAT).feedback(job.message, job.version),
+        f.SWITCH: lambda _: log.session(CHAT).switch(),
         f.ERASE: lambda _: log.erase(user=LEAVER),
         f.TURN: turn,
         f.REMEMBER: lambda job: log.session(CHAT).remember({"seat": job.version}),
@@ -118,6 +129,15 @@ def _http(client: Client) -> Calls:
         f.SEARCH: lambda job: ask(f"search?q={job.word}&user={USER}"),
         f.AUDIT: lambda _: ask(f"audit?session={CHAT}&limit={MESSAGES + 1}"),
         f.VERIFY: lambda _: ask("verify", {"checkpoint": None}),
+        f.CONVERSATIONS: lambda _: ask(f"conversations?limit={LISTED}"),
+        f.ALTERNATIVES: lambda job: ask(f"alternatives?session={CHAT}&version={job.message}"),
+        f.FEEDBACK: lambda _: ask(f"feedback?session={CHAT}"),
+        f.USAGE: lambda _: ask("usage"),
+        f.FILTERED: lambda job: ask(f"search?q={job.word}&user={USER}&role=user"),
+        f.FIXTURE: lambda _: client.ask(f"/v1/fixture?session={CHAT}", {"after": 0}),
+        f.SCAN: lambda _: ask("scan", {"user": USER}),
+        f.RATE: lambda job: ask(f"feedback?session={CHAT}", {"version": job.message, "score": job.version}),
+        f.SWITCH: lambda _: ask(f"switch?session={CHAT}", {"meta": None}),
         f.ERASE: lambda _: ask("erase", {"user": LEAVER}),
         f.TURN: lambda job: client.turn(CHAT, job.said),
         f.REMEMBER: lambda job: ask(f"facts?session={CHAT}", {"facts": {"seat": job.version}}),
@@ -151,6 +171,15 @@ def _commands(command: Callable[..., None]) -> Calls:
         f.AUDIT: lambda _: command("audit", CHAT),
         f.EXPORT: lambda _: command("export", CHAT),
         f.VERIFY: lambda _: command("verify"),
+        f.CONVERSATIONS: lambda _: command("conversations", "--limit", LISTED),
+        f.ALTERNATIVES: lambda job: command("alternatives", CHAT, job.message),
+        f.FEEDBACK: lambda _: command("feedback", CHAT),
+        f.USAGE: lambda _: command("usage"),
+        f.FILTERED: lambda job: command("search", job.word, "--user", USER, "--role", "user"),
+        f.FIXTURE: lambda _: command("fixture", CHAT),
+        f.SCAN: lambda _: command("scan", "--user", USER),
+        f.RATE: lambda job: command("feedback", CHAT, job.message, "--score", job.version),
+        f.SWITCH: lambda _: command("switch", CHAT),
         f.ERASE: lambda _: command("erase", "--user", LEAVER, "--yes"),
         f.MEMORY: lambda _: command("memory", USER),
         f.FORK: lambda job: command("fork", CHAT, "--at", job.version),

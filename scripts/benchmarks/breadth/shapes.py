@@ -69,13 +69,13 @@ def _shapes(place: Place) -> list[Shape]:
 
 
 class _Store:
-    def __init__(self, log: convlog.Log, shape: Shape) -> None:
+    def __init__(self, place: Place, log: convlog.Log, shape: Shape) -> None:
         self._log, self._shape, self._chance = log, shape, random.Random(1)
         for number in range(shape.other_tenants):
             log.for_tenant(f"tenant-{number}").session(CHAT, user=USER).append(exchange(self._chance))
-        f.add_neighbours(log, self._chance)
+        f.add_neighbours(place, log, self._chance)
         shape.add_user(log, USER, self._chance)
-        self._version = log.session(CHAT).version
+        self._version, self._message = log.session(CHAT).version, f.furnish(log, self._chance)
         mine = sum(info.version - (info.forked_at or -1) for info in log.sessions(user=USER))
         others = log.verify().events - mine
         events = {"window": LAST, "session": self._version + 1, "user": mine}
@@ -85,12 +85,13 @@ class _Store:
     def prepare(self, feature: Feature, _round: int) -> Callable[[], object]:
         if feature is f.ERASE:
             self._shape.add_user(self._log, LEAVER, self._chance)
+        if feature is f.SWITCH:
+            self._log.session(f.BRANCH).switch()
         if not self._shape.cached:
             self._log._database.cache.clear()
         said = self._shape.say(self._chance) if feature is f.TURN else []
-        return partial(
-            feature.sync, self._log, Job(said, self._chance.randrange(LAST, self._version), self._shape.word)
-        )
+        job = Job(said, self._chance.randrange(LAST, self._version), self._message, self._shape.word)
+        return partial(feature.sync, self._log, job)
 
 
 def table(place: Place) -> Iterator[list[str]]:
@@ -99,7 +100,7 @@ def table(place: Place) -> Iterator[list[str]]:
     yield ["", *(shape.name for shape in shapes)]
     with ExitStack() as logs:
         stores = {
-            shape.name: _Store(logs.enter_context(convlog.open(place.new_url(), key=key)), shape)
+            shape.name: _Store(place, logs.enter_context(convlog.open(place.new_url(), key=key)), shape)
             for shape in (*ordinary.values(), *shapes)
         }
         for feature in f.FEATURES:
