@@ -13,6 +13,7 @@ from convlog.projecting.reports import Rebuilt
 from convlog.projecting.stored import StoredTable
 from convlog.repository.database import Database
 from convlog.repository.folding import SESSION_STATE, USER_FACTS
+from convlog.repository.rated import FEEDBACK_VERSIONS
 from convlog.repository.tenant import Tenant
 from convlog.stores.tables import POSITION, STREAM, Values
 
@@ -20,10 +21,11 @@ from convlog.stores.tables import POSITION, STREAM, Values
 def rebuild(
     database: Database, tenants: Sequence[Tenant], plugins: Plugins, name: str, counter: Counter, *, check: bool
 ) -> Rebuilt:
-    """Asking for `window` or `memory` also covers the snapshots of core's own state of sessions or of users."""
+    """Asking for `window`, `memory` or `feedback` also covers the snapshots that core keeps for it."""
     plugin = plugins.get(name)
     report = Rebuilt(plugin.name, plugin.version)
-    runners = [(runner, Counter(None)) for runner in (SESSION_STATE, USER_FACTS) if runner.name == f".{name}"]
+    own = (SESSION_STATE, USER_FACTS, FEEDBACK_VERSIONS)
+    runners = [(runner, Counter(None)) for runner in own if runner.name == f".{name}"]
     runners += [(plugins.runner(plugin), counter)] if isinstance(plugin, Fold) else []
     for (runner, counting), tenant in product(runners, tenants):
         if check:

@@ -12,7 +12,7 @@ from convlog.errors import InvalidInputError
 from convlog.progress import Counter, Progress
 from convlog.projecting import feed
 from convlog.projecting.owners import with_user
-from convlog.repository import admin
+from convlog.repository import admin, rated
 from convlog.repository.handles import LogMethods, SessionRef
 from convlog.repository.tenant import Tenant
 
@@ -61,7 +61,7 @@ class Summaries(LogMethods):
         events: Iterable[Event] = ()
         if session is not None:
             head = SessionRef(self._ref, values.name(session, "session"), user).require()
-            events = (with_user(event, head.state.user) for event in head.history.upto(head.state.version))
+            events = (with_user(event, head.state.user) for event in rated.given(head))
         elif tenant := self._ref.find():
             found = feed.Reader(tenant, [FeedbackGiven.kind], (first, 2**63)).events(0, feed.safe_end(tenant).position)
             events = (each.event for each in found if not each.stream.deleted and user in (None, each.event.user))

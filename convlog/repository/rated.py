@@ -1,11 +1,15 @@
-"""Finds the message that feedback is about."""
+"""Finds the message that feedback is about, and a session's feedback."""
 
+from collections.abc import Iterator
 from itertools import chain
 
+from convlog.domain import runs
 from convlog.domain.commands import Rated
-from convlog.domain.events import MessageAppended, MessageReplaced, ModelAnswered
-from convlog.repository import transcripts
+from convlog.domain.events import Event, FeedbackGiven, MessageAppended, MessageReplaced, ModelAnswered
+from convlog.repository import sessions, transcripts
 from convlog.repository.changes import Change
+from convlog.repository.folding import FoldRunner
+from convlog.repository.heads import Head
 
 _ANSWER_REACH = 64  # a call's outcome follows its replies in the same write
 
@@ -32,3 +36,15 @@ def _model(change: Change, message: MessageAppended) -> str | None:
         if not isinstance(event, MessageAppended):
             break
     return getattr(change.event(message.call), "model", None)
+
+
+def _with_feedback(versions: runs.Runs, event: Event) -> runs.Runs:
+    return runs.appended(versions, event.version) if isinstance(event, FeedbackGiven) else versions
+
+
+FEEDBACK_VERSIONS = FoldRunner(".feedback", 1, tuple, _with_feedback, runs.Runs)
+
+
+def given(head: Head) -> Iterator[Event]:
+    """A session's feedback events, oldest first. A snapshot lists them, so the messages between them are not read."""
+    return head.recent.read(sessions.fold(head.recent, head.version, FEEDBACK_VERSIONS).state)

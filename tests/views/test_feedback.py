@@ -6,6 +6,7 @@ import pytest
 
 import convlog
 from convlog import commands
+from convlog.sealing.chain import Chain
 
 
 @pytest.fixture
@@ -128,4 +129,20 @@ def test_an_applications_own_table_named_feedback_keeps_working(cli, open_log, c
     assert log.catch_up("feedback").events == 1 and log.session("support").view("feedback")[0]["stars"] == 4
     assert cli("rebuild", "--all").code == 0
     assert cli("follow", "feedback", "--once").code != 0
+    assert log.rebuild("feedback", check=True).ok
+
+
+def test_a_sessions_feedback_is_found_without_reading_its_messages_again(log, chat, monkeypatch):
+    chat.feedback(2, 1)
+    chat.append([{"role": "user", "content": "And now?"}] * 200)
+    fork = chat.fork()
+    fork.feedback(100, 0)
+    assert [each.message for each in log.feedback(session=fork.id)] == [2, 100]
+
+    opened, open_row = [], Chain.open
+    monkeypatch.setattr(Chain, "open", lambda chain, row: opened.append(row) or open_row(chain, row))
+    assert [each.message for each in log.feedback(session=fork.id)] == [2, 100]
+    assert [each.message for each in log.feedback(session=chat.id)] == [2]
+    assert len(opened) < 50
+    assert log.verify().ok
     assert log.rebuild("feedback", check=True).ok
