@@ -19,7 +19,7 @@ from convlog.stores.records import as_json
 from convlog.stores.sqlite import sketches
 from convlog.stores.tables import Hint, Scope, Tables, similarity, vector_of
 
-_PAGE_BYTES = 2**20  # larger pages are no quicker
+_PAGE_BYTES = 2**18  # a larger page is slower, since it outgrows the processor's cache and needs fresh memory
 _MAX_PAGE_ROWS = 2000
 _ROUNDING = 2.0**-22  # for each dimension, more than a sum of 32-bit products of unit vectors can be off by
 
