@@ -21,8 +21,8 @@ def role(name: str) -> Part:
     return name, _ROLE_STYLES.get(name, "bold magenta")
 
 
-def message(value: dict[str, Any], label: str = "", note: str = "") -> None:
-    reading, parts = convlog.read_message(value), convlog.message_parts(value)
+def message(value: dict[str, Any], label: str = "", note: str = "", meta: dict[str, Any] | None = None) -> None:
+    reading, parts = convlog.read_message(value), convlog.message_parts(value, meta)
     out.line()
     out.line((label, "bold"), role(reading.role), (note, "dim"))
     for part in parts:
@@ -40,7 +40,7 @@ def message(value: dict[str, Any], label: str = "", note: str = "") -> None:
 def entry(shown: convlog.Entry, mark: str = "") -> None:
     by = f"  by {shown.actor}" if shown.actor else ""
     edited = f"  replaced at v{shown.replaced}" if shown.replaced else ""
-    message(shown.message, f"{mark}v{shown.version} ", f"  {times.with_zone(shown.time)}{by}{edited}")
+    message(shown.message, f"{mark}v{shown.version} ", f"  {times.with_zone(shown.time)}{by}{edited}", shown.meta)
 
 
 def facts(known: Iterable[convlog.Fact]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,8 +15,13 @@ from convlog.domain.tokens import HOLDERS
 _HINTS = frozenset({"text", "cachePoint", "cache_control", "annotations", "citations", "logprobs", "part_kind"})
 
 
-def message_parts(message: Message) -> list[MessagePart]:
-    """A message's text, reasoning, calls, results and files, in order. A part of an unknown type is kept as "other"."""
+def message_parts(message: Message, meta: dict[str, Any] | None = None) -> list[MessagePart]:
+    """A message's text, reasoning, calls, results and files, in order. A part of an unknown type is kept as "other".
+
+    Pass the `meta` that is stored with the message too, since LangChain's mark of a failed result is kept there.
+    """
+    if meta and message.get("role") == "tool" and _failed_in(meta):
+        message = message | {"status": "error"}
     whole, asides = dialects.read(message), dialects.asides(message)
     if (key := _listed_under(message)) is None:
         said = [] if asides and (whole.reasoning or whole.hosted) else _of_reading(whole, message)
@@ -28,6 +34,16 @@ def message_parts(message: Message) -> list[MessagePart]:
     beside = [part for part in _of_reading(whole, message) if part.kind not in kinds]  # such as `tool_calls`
     cited = any(item.get("citations") or "citationsContent" in item for item in objects(message[key]))
     return _joined([*asides, *listed, *beside, *_files(message | {key: []})], "" if cited else "\n")
+
+
+def _failed_in(meta: dict[str, Any]) -> bool:
+    """A provider would refuse a tool message's `status`, so an import and the LangGraph adapter keep it beside it."""
+    match meta:
+        case {"source": {"status": "error"}}:
+            return True
+        case {"convlog.packed": {"shape": ["tool", _, {"fields": list(names), "items": list(shapes)}]}}:
+            return ("status", {"is": "error"}) in zip(names, shapes, strict=False)
+    return False
 
 
 def _listed_under(message: Message) -> str | None:

@@ -50,7 +50,7 @@ class Audit(convlog.Table):
         base["role"] = event.reading.role
         if event.place != event.version:
             yield base | {"action": "message-replaced", "detail": f"message {event.place}", "about": event.place}
-        parts = convlog.message_parts(event.message)
+        parts = convlog.message_parts(event.message, event.meta)
         steps = [part for part in parts if part.kind in ("call", "result")]
         said = "\n".join(part.text for part in parts if part.kind == "text")
         if said or not steps:

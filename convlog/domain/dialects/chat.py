@@ -126,6 +126,10 @@ class ChatCompletions(Dialect):
         text = string(part.get("reasoning_content")) or string(part.get("reasoning")) or detailed.strip()
         return [MessagePart("reasoning", text)] if text or details else []
 
+    def failed(self, part: Message) -> bool:
+        """The API has no such field, but LangChain's form of the message has."""
+        return part.get("role") == "tool" and part.get("status") == "error"
+
     def without_signed_reasoning(self, message: Message, holding: str) -> Message | None:
         details = [detail for key in _SIGNED_LISTS for detail in objects(message.get(key))]
         texts = [detail.get(key) for detail in details for key in ("text", "summary", "thinking")]
