@@ -191,6 +191,9 @@ def test_pages_fit_a_phone_and_follow_its_dark_setting(page, tenant):
     labels = page.locator(".chart g text:visible").evaluate_all("all => all.map(each => each.getBoundingClientRect())")
     assert len(labels) > 2 and all(left["right"] < right["left"] for left, right in pairwise(labels))
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 25)")
+    page.set_viewport_size({"width": 420, "height": 800})  # just wide enough for the slider's words on one line
+    page.goto("/sessions/order-7")
+    assert page.get_by_role("slider").bounding_box()["width"] >= 200
 
 
 @pytest.mark.parametrize("site", ["postgres"], indirect=True)
@@ -219,7 +222,7 @@ def test_two_processes_behind_tls_share_sign_ins_forms_and_verdicts(browser, sit
 
         card = page.locator(".approval", has_text="email")
         expect(card.get_by_text("ending")).to_be_hidden()
-        card.get_by_text("Show all").click()
+        card.get_by_text("more characters").click()
         expect(card.get_by_text("ending")).to_be_visible()
         card.get_by_label("Comment").press("Enter")  # which must not press the first button, Deny
         card.get_by_role("button", name="Approve").click()

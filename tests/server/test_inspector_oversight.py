@@ -14,6 +14,7 @@ from convlog.sealing.streams import ADMIN
 from convlog.server.inspector import status
 from lib.intruder import intrude, stream_of
 from support.messages import user
+from support.recorded import answer
 
 
 def submit(client, path, **fields):
@@ -168,3 +169,19 @@ def test_a_download_is_named_after_what_it_holds(tenant, api, signing_key):
         "export-user-alice-TIME.zip",
         "request-%E9%80%80%E6%AC%BE-7-v3.json",
     ]
+
+
+@pytest.mark.parametrize("edit", ["input = input * 100", "day = 'yesterday'", "input = 9223372036854775807"])
+def test_an_edited_stored_table_turns_status_red_until_it_is_rebuilt(site, tenant, api, monkeypatch, edit):
+    chat = tenant.session("s")
+    answer(chat, "One"), answer(chat, "Two"), tenant.catch_up("usage")
+    assert verdict(page := submit(api, "/status")) == "good" and "matches the log" in page.text
+    with intrude(site.url) as intruder:
+        intruder.sql(f"UPDATE view_usage SET {edit} WHERE tenant = ?", tenant.tenant)
+    assert verdict(page := api.get("/status")) == "bad" and "Tokens in the last 30 days" not in page.text
+    assert "usage differs from the log in 2 places" in text_of(page)
+    monkeypatch.setattr(status, "_PATIENCE", -1)
+    assert "not compared" in api.get("/status").text
+    assert verdict(submit(api, "/status")) == verdict(api.get("/status?wait=1")) == "bad"
+    tenant.rebuild("usage")
+    assert verdict(api.get("/status?wait=1")) == "good"

@@ -187,3 +187,36 @@ def test_the_audit_command_has_the_providers_steps_a_failed_result_and_the_text_
     shown = cli("audit", chat.id, "--full").out
     assert "Why?" in shown and "[failed] tool-answered pay: No" in shown
     assert "[retracted] provider-called code_interpreter: code: 1+1" in shown
+
+
+def test_a_graphs_failed_result_is_marked_and_its_checkpoints_are_folded_away(api, tenant):
+    from langchain_core.messages import AIMessage, ToolMessage
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    from convlog.integrations.langgraph import ConvlogSaver
+
+    asking = AIMessage("", tool_calls=[{"id": id, "name": "pay", "args": {}} for id in "ab"])
+    results = [ToolMessage("No", tool_call_id="a", status="error", artifact=1), ToolMessage("Yes", tool_call_id="b")]
+    graph = StateGraph(MessagesState).add_node("act", lambda _: {"messages": [asking, *results]}).add_edge(START, "act")
+    config = {"configurable": {"thread_id": "s", "user_id": "alice"}}
+    graph.compile(checkpointer=ConvlogSaver(tenant)).invoke({"messages": "Pay"}, config)
+    answers = [row[2] for row in trail(api.get("/sessions/s/audit").text) if row[1] == "tool-answered"]
+    assert answers == ["failed", None]
+    page = api.get("/sessions/s").text
+    shown = words(re.sub(r'<details class="steps">.*?</div>\s*</details>', "", page, flags=re.DOTALL))
+    assert "failed result No" in shown and "failed result Yes" not in shown
+    assert "langgraph.step" in page and "langgraph.step" not in shown
+
+
+def test_the_show_command_marks_a_result_that_langchain_called_an_error(cli, chat):
+    chat.append(result("a") | {"status": "error"})
+    chat.append(result("b"), meta={"source": {"status": "error"}})
+    chat.append(result("c"), meta={"convlog.packed": {"shape": ["tool", "id", {"fields": 7, "items": None}]}})
+    assert cli("show", chat.id).out.count("[failed result]") == 2
+
+
+def test_a_message_shows_its_speaker_and_the_characters_that_a_browser_draws_as_nothing(api, tenant):
+    tags = "".join(chr(0xE0000 + ord(letter)) for letter in "go")
+    tenant.session("s").append(assistant(f"a@b\u200b.c{tags} ไป\u200bมา") | {"name": "billing-agent"})
+    shown = words(between(api.get("/sessions/s").text, 'id="v1"', "</article>"))
+    assert "assistant billing-agent" in shown and "a@b\\u200b.c\\U000e0067\\U000e006f ไป\u200bมา" in shown

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from statistics import fmean
@@ -32,14 +33,20 @@ class Activity(NamedTuple):
     tools: list[ToolRuns]
 
 
-def read(log: convlog.Log, first: date, seconds: float | None) -> Activity:
-    """From a day on. Raises `TimeoutError` once reading has taken more than `seconds`."""
-    began, since = time.monotonic(), datetime(first.year, first.month, first.day, tzinfo=UTC)
+def time_limit(seconds: float | None) -> Callable[[int], None]:
+    """A `progress` function that raises `TimeoutError` once `seconds` have passed."""
+    began = time.monotonic()
 
     def check_time(_done: int) -> None:
         if seconds is not None and time.monotonic() - began > seconds:
             raise TimeoutError
 
+    return check_time
+
+
+def read(log: convlog.Log, first: date, seconds: float | None) -> Activity:
+    """From a day on. Raises `TimeoutError` once reading has taken more than `seconds`."""
+    check_time, since = time_limit(seconds), datetime(first.year, first.month, first.day, tzinfo=UTC)
     spend = log.usage("model", since=first, progress=check_time)
     tools: dict[str, ToolRuns] = {}
     for row in log.all_rows("tools", since=since, progress=check_time):

@@ -1,6 +1,7 @@
 """Lays some of a session's events out as a chat."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import convlog
@@ -39,6 +40,12 @@ def lines(past: convlog.Past, span: VersionRange) -> list[ChatLine]:
         elif not _quiet(event, replied):
             shown.append(ChatLine(event, notes.get(event.version), "", answers.get(event.version)))
     return shown
+
+
+def runs(shown: Sequence[ChatLine]) -> list[tuple[bool, list[ChatLine]]]:
+    """The lines in runs, each with whether it is a graph's checkpoints, which would otherwise bury the messages."""
+    grouped = groupby(shown, lambda line: line.event.kind.startswith("langgraph."))
+    return [(checkpoints, list(run)) for checkpoints, run in grouped]
 
 
 def taken_out(past: convlog.Past, messages: Sequence[events.MessageAppended]) -> dict[int, str]:

@@ -19,19 +19,27 @@ from convlog.server.routing import route
 get, post = partial(route, "GET"), partial(route, "POST")
 Html = Response[str]
 
-# A browser drops controls, and direction overrides could make a message read as another.
-_HIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A browser drops controls, and direction overrides could make a message read as another. It draws nothing for
+# tag characters, which a model reads as letters. A zero-width space is ordinary in Thai, but not after ASCII.
+_HIDDEN = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2060-\u2069\ud800-\udfff\ufeff\U000e0000-\U000e007f]"
+    r"|\u200b(?<![^\x00-\x7f\u200b]\u200b)"
+)
+
+
+def _escape(character: str) -> str:
+    return f"\\u{code:04x}" if (code := ord(character)) <= 0xFFFF else f"\\U{code:08x}"
 
 
 def _visible(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return _HIDDEN.sub(lambda match: f"\\u{ord(match[0]):04x}", value)
+        return _HIDDEN.sub(lambda match: _escape(match[0]), value)
     return "" if value is None else value
 
 
 def escaped(text: str) -> list[str]:
     """The escapes that a page shows in place of some of a text's characters."""
-    return sorted({str(_visible(character)) for character in _HIDDEN.findall(text)})
+    return sorted(set(map(_escape, _HIDDEN.findall(text))))
 
 
 def _json(value: object, indent: int = 0) -> str:

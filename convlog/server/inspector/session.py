@@ -61,7 +61,7 @@ def conversation_page(
         feedback[given.message].append(given)
     branched = v is None and len(session.family()) > 1
     views = {
-        "lines": lines,
+        "runs": chat.runs(lines),
         "feedback": feedback,
         "alternatives": chat.alternatives(session, lines) if branched else {},
         "current": session.current_branch() if branched else None,
