@@ -103,7 +103,7 @@ def with_experiment(log, name="cheap/er"):
             chat.append(user(question))
             model.say(Reply(answer))
             chat.record(model.client()).chat.completions.create(model="gpt-4o", messages=chat.window())
-        model.say(Reply("Oslo"), Reply("Never"))
+        model.say(Reply("Oslo"), Reply("Oslo"))  # alike, since the calls are sent in any order
         options = {"model": "gpt-4o-mini", "check": lambda old, new: old.replies == new.replies, "concurrency": 1}
         log.experiment(model.client(), name=name, sessions="tried", **options)
     return chat

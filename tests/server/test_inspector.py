@@ -61,7 +61,7 @@ def test_a_page_reads_a_bounded_part_of_a_long_session(api, tenant, monkeypatch,
     read, rows = [], History.rows
     monkeypatch.setattr(History, "rows", lambda *given: (read.append(row) or row for row in rows(*given)))
     assert api.get(f"/sessions/s{page}").status_code == 200
-    assert 0 < len(read) < 400
+    assert 0 < len(read) < 450  # up to six for each of 60 messages, with their alternatives
 
 
 def test_opening_is_recorded_once_for_a_while_and_each_export_always(api, tenant):

@@ -146,7 +146,7 @@ def test_an_experiments_report_has_each_recorded_answer_beside_the_new_one(tenan
     page = text_of(api.get("/experiments/cheap~2Fer"))
     assert re.search(r"passed unchanged Where\? Recorded Oslo .*? New Oslo gpt-4o-mini", page) and "50.0%" in page
     failed = text_of(api.get("/experiments/cheap~2Fer?only=failed"))
-    assert re.search(r"When\? Recorded Friday .*? New Never", failed) and "Oslo" not in failed
+    assert re.search(r"When\? Recorded Friday .*? New Oslo", failed) and "Where?" not in failed
     assert [each.session for each in tenant.actions() if each.data == {"page": "experiment"}] == ["tried"]
 
 
