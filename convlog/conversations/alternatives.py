@@ -10,8 +10,7 @@ from itertools import chain, pairwise
 
 from msgspec.structs import replace
 
-from convlog.conversations import queries
-from convlog.conversations.queries import LATEST, Fork
+from convlog.conversations.forks import Forks
 from convlog.domain.entries import Entry
 from convlog.domain.events import MessageAppended
 from convlog.errors import ErasedError, NotFoundError
@@ -67,13 +66,13 @@ def _after_copies(head: Head, previous: int) -> Iterator[tuple[Head, MessageAppe
 def _standing_after(head: Head, previous: int) -> Iterator[tuple[Head, MessageAppended]]:
     """Branches with the message that follows `previous` in each, parents first."""
     tenant, opened = head.history.tenant, dict[int, Stream](head.history.streams)
-    children = _children(queries.forks_from(tenant, head.stream.root, previous))
+    forks = Forks(tenant, head.stream.root, previous)
     level: dict[int, bool] = {head.history.holder(previous).id: True}  # whether each has to be read
     while level:
         settled = dict.fromkeys(level, 0)  # a fork from this version on inherits a message that was already given
         wanted = [id for id, read in level.items() if read]
         for row in tenant.store.directory.rows(tenant.id, wanted) if wanted else ():
-            settled[row.id] = LATEST
+            settled[row.id] = row.tip.version + 1
             with suppress(ErasedError):
                 if row.is_gone:
                     continue
@@ -81,22 +80,8 @@ def _standing_after(head: Head, previous: int) -> Iterator[tuple[Head, MessageAp
                 branch = head if row.id == head.stream.id else sessions.load(History(tenant, stream), row)
                 state, message = branch.state, transcripts.first_after(branch, previous)
                 if state.sandbox is not None:
-                    children.pop(row.id, None)
+                    del settled[row.id]
                 elif message and message.previous == previous:
                     settled[row.id] = max(message.version, state.retracted, state.edited)
                     yield branch, message
-        level = {fork.stream: fork.rewrites or fork.base < settled[id] for id in level for fork in children.pop(id, ())}
-
-
-def _children(forks: list[Fork]) -> dict[int, list[Fork]]:
-    """Each fork, under the stream that wrote the last version that it inherits. That may be above its parent."""
-    by_id, children = {fork.stream: fork for fork in forks}, dict[int, list[Fork]]()
-    for fork in forks:
-        holder = fork.parent
-        for _ in forks:  # bounded, since the parents of an edited store may form a circle
-            if holder not in by_id or by_id[holder].base < fork.base:
-                break
-            holder = by_id[holder].parent
-        by_id[fork.stream] = fork._replace(parent=holder)
-        children.setdefault(holder, []).append(fork)
-    return children
+        level = forks.below(settled)

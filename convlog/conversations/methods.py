@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from convlog.conversations import cursors, queries, said
-from convlog.conversations.listing import ConversationInfo, Listing
+from convlog.conversations.listing import ConversationInfo, newest
 from convlog.conversations.queries import EARLIEST, LATEST
 from convlog.domain import values
 from convlog.errors import InvalidInputError
@@ -67,8 +67,9 @@ class Listings(LogMethods):
         after: str | None = None,
         limit: int | None = None,
     ) -> Iterator[ConversationInfo]:
-        """One row for each fork family, lazily, by the last write to any branch that is no sandbox, newest first.
+        """One row for each fork family, lazily, newest first by its last message in any branch that is no sandbox.
 
+        An imported message counts from its source's time. Feedback, labels, switches and redactions move no row.
         `archived` and `deleted` add those that are. For the next page, pass the last row's `cursor` as `after`.
         """
         user, limit = values.optional_name(user, "user"), values.optional_whole(limit, "limit")
@@ -76,7 +77,7 @@ class Listings(LogMethods):
         cursor = cursors.read(after, 3)
         if (scope := self._scope(user)) is None:
             return iter(())
-        rows = Listing(scope[0], user, scope[1], deleted, cursor).rows(min(limit or _PAGE, 10 * _PAGE))
+        rows = newest(scope[0], user, scope[1], deleted, cursor, min(limit or _PAGE, 10 * _PAGE))
         return islice((row for row in rows if (archived or not row.archived) and (deleted or not row.deleted)), limit)
 
     def users(self, *, after: str | None = None) -> Iterator[UserInfo]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from convlog.repository.tenant import Tenant
-from convlog.sealing.streams import DELETED
 from convlog.stores.records import as_json
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
@@ -13,45 +12,63 @@ Place = tuple[int, int]  # in a list by time: a time, and a stream's id to settl
 Days = dict[tuple[int, int], tuple[int, int]]  # by stream and day, the first and last time that something was said
 
 
-class Activity(NamedTuple):
-    """A branch's last write."""
+class FamilyTime(NamedTuple):
+    """When a family's newest message was said or, if it is not `spoken` in, when it began. The greater is the newer."""
 
+    spoken: bool
     time: int
-    stream: int
-    root: int
-    deleted: bool = False
+
+
+class FamilyRow(NamedTuple):
+    owner: int
+    position: int  # how far the index had come when the time last changed
+    time: FamilyTime
 
 
 class Fork(NamedTuple):
     stream: int
     parent: int
     base: int
-    rewrites: bool  # it has retracted, replaced or removed a message
 
 
-def active(
-    tenant: Tenant, owner: int | None, since: int, before: Place, skip: Iterable[int], limit: int
-) -> list[Activity]:
-    """Sessions, or one user's, newest first. The families whose roots are in `skip` are left out."""
-    page = {"since": since, "time": before[0], "stream": before[1], "ids": as_json([*skip]), "limit": limit}
+class Rewrite(NamedTuple):
+    root: int
+    stream: int
+    position: int  # 0 if it is from the table, and not from the events
+
+
+def families(tenant: Tenant, owner: int | None, began: int, deleted: bool, before: Place, limit: int) -> list[Place]:
+    """Families, or one user's, newest first. Those whose time changed after the position `began` are left out."""
+    page = {"began": began, "deleted": deleted, "time": before[0], "root": before[1], "limit": limit}
     if owner is None:
-        return [Activity(*row) for row in tenant.store.query("active", tenant=tenant.id, **page)]
-    return [Activity(*row) for row in tenant.store.query("active_of_user", tenant=tenant.id, owner=owner, **page)]
+        return tenant.store.query("families", tenant=tenant.id, **page)
+    return tenant.store.query("families_of_user", tenant=tenant.id, owner=owner, **page)
 
 
-def deleted(tenant: Tenant, owner: int | None) -> list[Activity]:
-    rows = tenant.store.query("deleted_branches", tenant=tenant.id, first=owner or 0, last=owner or LATEST)
-    return [Activity(time, stream, root, True) for time, stream, root in rows]
+def changed_families(tenant: Tenant, owner: int | None, position: int) -> set[int]:
+    rows = tenant.store.query("changed_families", tenant=tenant.id, owner=owner or 0, position=position)
+    return {root for (root,) in rows}
 
 
-def branches_since(tenant: Tenant, roots: Iterable[int], since: int) -> list[Activity]:
-    rows = tenant.store.query("branches_since", tenant=tenant.id, ids=as_json([*roots]), since=since)
-    return [Activity(time, stream, root, type == DELETED) for time, stream, root, type in rows]
+def family_rows(tenant: Tenant, first: int, last: int) -> dict[int, FamilyRow]:
+    rows = tenant.store.query("family_time_rows", tenant=tenant.id, first=first, last=last)
+    return {root: FamilyRow(owner, position, FamilyTime(*time)) for root, owner, position, *time in rows}
 
 
-def times_at(tenant: Tenant, streams: Iterable[int], micros: int) -> dict[int, int | None]:
-    """When each had last been written to at an instant. None for one that began later."""
-    return dict(tenant.store.query("times_at", tenant=tenant.id, ids=as_json([*streams]), micros=micros))
+def drop_family_times(tenant: Tenant, streams: Iterable[int]) -> None:
+    """Drop the times of the families that these streams belong to."""
+    tenant.store.query("drop_family_times", tenant=tenant.id, ids=as_json([*streams]))
+
+
+def last_sayings(tenant: Tenant, streams: Iterable[int], position: int) -> dict[int, int]:
+    """The version of each one's last message up to a position or, in a root that has none, of its start."""
+    rows = tenant.store.query("last_sayings", tenant=tenant.id, ids=as_json([*streams]), position=position)
+    return {stream: version for stream, version in rows if version is not None}
+
+
+def written_after(tenant: Tenant, streams: Iterable[int], position: int) -> set[int]:
+    rows = tenant.store.query("written_after", tenant=tenant.id, ids=as_json([*streams]), position=position)
+    return {stream for (stream,) in rows}
 
 
 def last_switches(tenant: Tenant, roots: Iterable[int], *, any: bool = False) -> list[tuple[int, int]]:
@@ -65,9 +82,25 @@ def switched_to(tenant: Tenant, root: int) -> list[int]:
     return [id for (id,) in tenant.store.query("switched_to", tenant=tenant.id, root=root)]
 
 
-def forks_from(tenant: Tenant, root: int, base: int) -> list[Fork]:
-    """A family's forks that inherit a version."""
-    return [Fork(*row) for row in tenant.store.query("forks_from", tenant=tenant.id, root=root, base=base)]
+def forks_between(tenant: Tenant, root: int, first: int, until: int) -> list[Fork]:
+    """A family's forks whose last inherited version is from `first`, and before `until`."""
+    return [
+        Fork(*row) for row in tenant.store.query("forks_between", tenant=tenant.id, root=root, first=first, until=until)
+    ]
+
+
+def rewriters(tenant: Tenant, root: int, limit: int) -> list[Rewrite]:
+    """A family's rows of the table, and the first `limit` rewrites of any family that the table lacks."""
+    return [Rewrite(*row) for row in tenant.store.query("rewriters", tenant=tenant.id, root=root, limit=limit)]
+
+
+def put_rewriters(tenant: Tenant, rewrites: list[Rewrite]) -> None:
+    with tenant.store.transaction():  # sorted, so that two readers cannot deadlock
+        tenant.store.query("put_rewriters", tenant=tenant.id, rows=as_json(sorted(rewrites)))
+
+
+def rewriters_are_wrong(tenant: Tenant) -> bool:
+    return bool(tenant.store.query("rewriters_are_wrong", tenant=tenant.id))
 
 
 def users_after(tenant: Tenant, after: int, limit: int) -> list[int]:
@@ -79,11 +112,24 @@ def said_end(tenant: Tenant) -> int:
     return next((position for (position,) in tenant.store.query("said_end", tenant=tenant.id)), 0)
 
 
-def put_said(tenant: Tenant, position: int, days: Days) -> None:
-    """Widen the stored days by these, which reach up to a position. Doing it twice changes nothing."""
-    with tenant.store.transaction():
-        tenant.store.query("put_said_end", tenant=tenant.id, position=position)
-        tenant.store.query("put_said", tenant=tenant.id, days=as_json([(*key, *span) for key, span in days.items()]))
+def put_said(
+    tenant: Tenant, after: int, position: int, days: Days, times: dict[int, FamilyTime], afresh: Iterable[int]
+) -> int:
+    """Add what was said after one position and up to another, unless another reader has. Returns the new end.
+
+    The old times of the families in `afresh` are dropped first.
+    """
+    store = tenant.store
+    with store.transaction():
+        store.query("put_said_end", tenant=tenant.id, position=0)  # which locks it
+        if (end := said_end(tenant)) != after:
+            return end
+        store.query("put_said_end", tenant=tenant.id, position=position)
+        store.query("put_said", tenant=tenant.id, days=as_json([(*key, *span) for key, span in days.items()]))
+        drop_family_times(tenant, afresh)
+        listed = as_json([(root, *time) for root, time in times.items()])
+        store.query("put_family_times", tenant=tenant.id, position=position, times=listed)
+    return position
 
 
 def said_before(tenant: Tenant, owner: int | None, since: int, until: int, before: Place, limit: int) -> list[Place]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from convlog.conversations.queries import drop_family_times
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import Row
 from convlog.stores.records import as_json
@@ -42,10 +43,11 @@ def void_states(tenant: Tenant, streams: Iterable[int]) -> None:
 
 def destroy_keys(tenant: Tenant, streams: Iterable[int]) -> None:
     """Delete these streams' names, keys, reservations and times, and file the streams as erased."""
-    ids = as_json(list(streams))
+    ids = as_json(streams := list(streams))
     tenant.store.query("drop_names", tenant=tenant.id, ids=ids)
     tenant.store.query("drop_marks", tenant=tenant.id, ids=ids)
     tenant.store.query("drop_said", tenant=tenant.id, ids=ids)
+    drop_family_times(tenant, streams)
     tenant.store.query("mark_erased", tenant=tenant.id, ids=ids)
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 from msgspec.structs import astuple, replace
 
-from convlog.conversations import said
+from convlog.conversations import rewriters, said
 from convlog.domain.events import Assigned, Deleted, Erased, Event, Forked, Redacted, Started, TranscriptChange
 from convlog.domain.state import State
 from convlog.errors import ErasedError, TamperedError
@@ -136,6 +136,8 @@ class _Check:
         self.snapshots({}, 2**63 - 1)
         self.strays()
         self.positions()
+        if self.report.ok:
+            self.report.problems += rewriters.problems(self.tenant)
         with _noted(self.report):
             self.report.problems += self.reserved.finish(sound=self.report.ok)
         self.report.events = self.counter.total

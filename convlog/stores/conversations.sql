@@ -1,11 +1,35 @@
 -- Listing conversations, and sessions by when they were said.
 
--- name: times_at
--- When each stream had last been written to at an instant. It is null for one that began later.
+-- name: last_sayings
+-- The version of each stream's last message up to a position or, in a root that has none, of its start.
 SELECT i.id, (
-    SELECT micros FROM convlog.events WHERE tenant = :tenant AND stream = i.id AND micros <= :micros
+    SELECT version FROM convlog.events
+    WHERE tenant = :tenant AND stream = i.id AND position + 0 <= :position
+      AND (kind = 'started' OR (kind = 'message-appended' AND schema = 1))
     ORDER BY version DESC LIMIT 1
 ) FROM convlog.ids(:ids) i;
+
+-- name: written_after
+SELECT i.id FROM convlog.ids(:ids) i WHERE (
+    SELECT position FROM convlog.events WHERE tenant = :tenant AND stream = i.id ORDER BY version DESC LIMIT 1
+) > :position;
+
+-- name: family_time_rows
+SELECT root, owner, position, spoken, latest FROM convlog.family_times
+WHERE tenant = :tenant AND root BETWEEN :first AND :last;
+
+-- name: rewriters_are_wrong
+-- The table claims to reach past the feed's end, or lacks a session below where it reaches.
+SELECT 1 FROM convlog.rewriters WHERE tenant = :tenant AND position > 0 AND position > coalesce((
+    SELECT position FROM convlog.events WHERE tenant = :tenant AND position > 0 ORDER BY position DESC LIMIT 1
+), 0)
+UNION ALL
+SELECT 1 FROM convlog.events e
+WHERE tenant = :tenant AND (kind IN ('retracted', 'message-removed') OR (kind = 'message-appended' AND schema = 2))
+  AND position <= (SELECT max(position) FROM convlog.rewriters WHERE tenant = :tenant AND position > 0) AND (
+    SELECT 1 FROM convlog.rewriters r WHERE r.tenant = :tenant AND r.stream = e.stream
+      AND r.root = (SELECT root FROM convlog.streams s WHERE s.tenant = :tenant AND s.stream = e.stream)
+) IS NULL LIMIT 1;
 
 -- name: last_switches
 -- A switch reserves its number in its family. Every other reserved name is a 64-bit hash.

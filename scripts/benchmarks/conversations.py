@@ -76,6 +76,6 @@ def run(place: Place) -> Iterator[Figure]:
         _branch(bushy, branches)
         for name in ("a page of a user's conversations", "two alternatives"):
             one, other = _timed(rounds, jobs[name], bushy, small)
-            yield ratio(f"{name} with {branches:,} branches, against 10", one, other, None)
+            yield ratio(f"{name} with {branches:,} branches, against 10", one, other, 1.25)
         one, other = _timed(min(rounds, 5), lambda log: log.session("tree").alternatives(4), bushy, small)
         yield ratio(f"time per alternative of {branches - 1:,}, against 9", one / (branches - 1), other / 9, 1.25)

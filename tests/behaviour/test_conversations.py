@@ -2,12 +2,14 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from threading import Barrier
 
 import pytest
 
 import convlog
 from convlog import Conversation, SourceMessage
+from convlog.conversations import rewriters
 from support.messages import assistant, user
 
 
@@ -22,6 +24,63 @@ def texts(chat, version):
 def regenerate(chat, version, text, id=None):
     branch = chat.fork(before=version, id=id)
     return branch, branch.append(assistant(text))
+
+
+def march(day):
+    return datetime(2023, 3, day, tzinfo=UTC)
+
+
+def test_imported_conversations_are_listed_by_when_they_were_last_spoken_in(log):
+    def chat(id, began, *days):
+        answers = [
+            SourceMessage(assistant(), id=f"a{n}", parent="q", time=day and march(day)) for n, day in enumerate(days)
+        ]
+        return Conversation([SourceMessage(user(), id="q"), *answers], id=id, user="alice", time=march(began))
+
+    log.session("live", user="alice").append(user())
+    stored = [chat("long", 1, 9, 2), chat("undated", 5, None, None), chat("new", 7, 8), chat("old", 2, 3)]
+    list(log.import_conversations(stored))
+    log.session("backdated", user="alice").append(user(), time=march(4))
+    expected = [
+        ("long", march(9)),
+        ("new", march(8)),
+        ("undated", march(5)),
+        ("backdated", march(4)),
+        ("old", march(3)),
+    ]
+    for options in ({}, {"user": "alice"}):
+        first, *rest = log.conversations(**options)
+        assert (first.id, [(row.id, row.updated) for row in rest]) == ("live", expected)
+    log.session("undated").append(user())
+    assert [(row.id, row.updated) for row in log.conversations(after=first.cursor)] == expected
+    assert [row.id for row in log.conversations(limit=2)] == ["undated", "live"]
+    assert log.verify().problems == []
+
+
+def test_only_a_message_moves_a_conversation(log, chat):
+    chat.append(user("my secret"), assistant())
+    log.session("future", user="alice").append(user(), time=datetime(2999, 1, 1, tzinfo=UTC))
+    log.session("other", user="alice").append(user())
+    before = [(row.id, row.updated) for row in log.conversations()]
+    chat.feedback(2, score=1, actor="reviewer")
+    log.redact("secret", session="chat")
+    chat.label(title="Trip")
+    chat.fork().switch()
+    assert [(row.id, row.updated) for row in log.conversations()] == before
+    assert [id for id, _ in before] == ["other", "future", "chat"]
+
+
+def test_the_list_follows_a_sign_in_and_the_erasure_of_a_branch(log, chat):
+    chat.append(user())
+    log.session("guest").append(user())
+    log.session("empty", user="alice").label(title="New chat")
+    chat.fork(id="fork").append(user())
+    assert currents(log) == ["chat", "empty"]
+    log.session("guest").assign("alice")
+    log.erase(session="fork")
+    assert log.verify().problems == []
+    assert currents(log) == ["empty", "guest", "chat"]
+    assert log.verify().problems == []
 
 
 def test_a_family_is_one_row_that_follows_any_branch_but_a_sandbox(log, chat):
@@ -86,6 +145,7 @@ def test_pages_neither_skip_nor_repeat_while_branches_are_written_and_deleted(lo
         branches[-1].append(user())
     for _ in range(24):
         branches.append(chance.choice(branches).fork(sandbox=chance.random() < 0.2))
+        branches[-1].append(user(), time=chance.choice([None, march(1)]))
     expected, found, cursor = [row.id for row in log.conversations(user="alice")], [], None
     while page := list(log.conversations(user="alice", after=cursor, limit=2)):
         found, cursor = found + [row.id for row in page], page[-1].cursor
@@ -247,8 +307,9 @@ def test_an_undone_message_is_an_alternative_only_while_a_branch_holds_it(chat):
             chat.alternatives(version)
 
 
-def test_alternatives_agree_with_reading_every_transcript(log, chat):
-    chance, branches = random.Random(3), [chat]
+@pytest.mark.parametrize("seed", [3, 4])
+def test_alternatives_agree_with_reading_every_transcript(log, chat, seed):
+    chance, branches = random.Random(seed), [chat]
     chat.append(user("first"))
     for step in range(60):
         branch = chance.choice(branches)
@@ -259,6 +320,8 @@ def test_alternatives_agree_with_reading_every_transcript(log, chat):
             branch.append(user(str(step)))
         else:
             (branch.rewind if action == 6 else branch.remove)(chance.choice(places))
+        if step == 30:
+            rewriters.file(log._ref.find())
     following, paths = {}, [(branch, branch.entries()) for branch in branches]
     pairs = [
         (branch, before and before.message["content"], entry)
@@ -269,6 +332,31 @@ def test_alternatives_agree_with_reading_every_transcript(log, chat):
         following.setdefault(before, set()).add(entry.message["content"])
     for branch, before, entry in pairs:
         assert sorted(texts(branch, entry.version)) == sorted(following[before])
+
+
+def test_alternatives_read_no_more_rows_among_more_branches(log, monkeypatch):
+    def rows_read(id, branches):
+        chat = log.session(id)
+        chat.append(user("q"), assistant("one"), user(), assistant())
+        regenerate(chat, 2, "two")
+        late = chat.fork().fork()
+        late.rewind(1)
+        late.append(assistant("three"))
+        for _ in range(branches):
+            chat.fork(before=4)
+            elsewhere.append(user())
+            elsewhere.pop()
+        counts, query = [], log._database.store.query
+        chat.alternatives(2)
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                log._database.store, "query", lambda *a, **k: (rows := query(*a, **k), counts.append(len(rows)))[0]
+            )
+            assert texts(chat, 2) == ["one", "two", "three"]
+        return sum(counts)
+
+    elsewhere = log.session("elsewhere")
+    assert rows_read("few", 1) >= rows_read("many", 20) > 0
 
 
 def test_an_imported_tree_is_one_conversation_on_its_current_node(log):

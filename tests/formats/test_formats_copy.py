@@ -75,6 +75,8 @@ def test_every_table_is_copied_or_is_known_to_be_derived(sqlite_url):
     assert tables - {*copying.TABLES, "store", "seed", "tenants"} == {
         "layouts",
         "cursors",
+        "family_times",
+        "rewriters",
         "said",
         "said_ends",
         "tiles",

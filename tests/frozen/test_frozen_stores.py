@@ -79,7 +79,8 @@ def test_migrating_a_frozen_store_gives_the_schema_of_a_new_one(url, thawed, req
 def test_a_frozen_store_lists_its_conversations_and_when_they_were_said(url, thawed):
     with convlog.open(url, key=thawed[0]) as log:
         sessions = list(log.sessions())
-        roots = [log.session(info.id).family()[0].id for info in sessions if not info.sandbox]
+        said = [log.session(info.id) for info in log.sessions(by="said") if not info.sandbox]
+        roots = [chat.family()[0].id for chat in said]
         assert [row.id for row in log.conversations(archived=True)] == list(dict.fromkeys(roots))
         entries = [entry for info in sessions for entry in log.session(info.id).entries() if entry.session == info.id]
         assert entries

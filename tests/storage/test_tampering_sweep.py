@@ -6,15 +6,19 @@ from contextlib import suppress
 import pytest
 
 import convlog
+from convlog.conversations import rewriters
 from lib.intruder import REFUSALS, intrude, nearby
 from support.samples import say, use_everything
 
 # Positions are assigned after sealing, `one` can hold one value only, and a new epoch only voids caches.
-# Only the highest migration counts. How far `said` is filled in matters only if that hides a message.
+# Only the highest migration counts. How far an index is filled in matters only if that hides an event.
 UNCHECKED = {
     ("migrations", "number"),
     ("events", "position"),
     ("said_ends", "position"),
+    ("family_times", "position"),
+    ("rewriters", "position"),
+    ("rewriters", "tenant"),
     ("store", "one"),
     ("tenants", "epoch"),
     ("streams", "epoch"),
@@ -56,6 +60,7 @@ def test_a_change_to_any_column_is_noticed(log, url, key, monkeypatch):
     monkeypatch.setattr("convlog.sealing.keys.new_id", lambda: chance.randrange(1, 2**63))
     use_everything(log)
     list(log.sessions(by="said"))
+    rewriters.file(log._ref.find())
     log.for_tenant("other").session("chat").append([say("hello")] * 16, idempotency_key="first")
     with intrude(url) as intruder:
         contents = intruder.contents()

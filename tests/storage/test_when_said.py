@@ -8,6 +8,14 @@ import convlog
 from convlog import Conversation
 from support.messages import user
 
+EDITS = [
+    "DELETE FROM said",
+    "UPDATE said SET latest = latest + 1",
+    "DELETE FROM family_times",
+    "UPDATE family_times SET latest = latest + 1",
+    "UPDATE family_times SET owner = 1",
+]
+
 
 def march(day, hour=12):
     return datetime(2023, 3, day, hour, tzinfo=UTC)
@@ -50,12 +58,12 @@ def test_the_restricted_role_can_list_and_switch(app_url):
 def test_verify_reports_an_index_that_hides_or_moves_a_session(sqlite_url):
     with convlog.open(sqlite_url) as log, closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as database:
         log.session("chat").append(user(), time=march(1))
-        for edit in ("DELETE FROM said", "UPDATE said SET latest = latest + 1"):
+        for edit in EDITS:
             assert said(log) == ["chat"]
             assert log.verify().ok
             database.executescript(edit)
             assert [problem.session for problem in log.verify().problems] == ["chat"]
-            database.executescript("DELETE FROM said; DELETE FROM said_ends")
+            database.executescript("DELETE FROM said; DELETE FROM said_ends; DELETE FROM family_times")
         said(log)
         database.executescript("UPDATE said_ends SET position = position + 1")
         assert not log.verify().ok

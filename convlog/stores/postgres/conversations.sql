@@ -1,26 +1,27 @@
--- name: active
-SELECT updated, stream, root FROM convlog.active(:tenant, :since, :time, :stream, :ids, :limit);
+-- name: families
+SELECT latest, root FROM convlog.families(:tenant, :began, :deleted, :time, :root, :limit);
 
--- name: active_of_user
-SELECT updated, stream, root FROM convlog.active_of_user(:tenant, :owner, :since, :time, :stream, :ids, :limit);
+-- name: families_of_user
+SELECT latest, root FROM convlog.families_of_user(:tenant, :owner, :began, :deleted, :time, :root, :limit);
 
--- name: deleted_branches
-SELECT updated, stream, root FROM convlog.deleted_after(:tenant, :first, 0, :last, NULL);
+-- name: changed_families
+SELECT root FROM convlog.changed_families(:tenant, :owner, :position);
 
--- name: branches_since
-SELECT b.* FROM convlog.ids(:ids) i, LATERAL (
-    SELECT updated, stream, root, type FROM convlog.streams WHERE tenant = :tenant AND stream = i.id
-    UNION ALL
-    SELECT updated, stream, root, type FROM convlog.streams WHERE tenant = :tenant AND root = i.id AND parent <> 0
-    OFFSET 0
-) b WHERE updated >= :since AND type <> 'erased';
+-- name: put_family_times
+SELECT convlog.put_family_times(:tenant, :position, :times);
 
--- name: forks_from
-SELECT stream, parent, base, (
-    SELECT true FROM convlog.events WHERE tenant = :tenant AND stream = s.stream
-      AND (kind IN ('retracted', 'message-removed') OR (kind = 'message-appended' AND schema = 2)) LIMIT 1
-) IS NOT NULL FROM convlog.streams s
-WHERE tenant = :tenant AND root = :root AND parent <> 0 AND base >= :base AND type <> 'erased';
+-- name: drop_family_times
+SELECT convlog.drop_family_times(:tenant, :ids);
+
+-- name: forks_between
+SELECT stream, parent, base FROM convlog.streams
+WHERE tenant = :tenant AND root = :root AND parent <> 0 AND base >= :first AND base < :until AND type <> 'erased';
+
+-- name: rewriters
+SELECT root, stream, position FROM convlog.rewriters_of(:tenant, :root, :limit);
+
+-- name: put_rewriters
+SELECT convlog.put_rewriters(:tenant, :rows);
 
 -- name: users_after
 SELECT stream FROM convlog.users_after(:tenant, :after, :limit);

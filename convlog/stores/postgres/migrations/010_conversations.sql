@@ -1,7 +1,3 @@
--- The events by which a fork's transcript can differ from its parent's before the fork point.
-CREATE INDEX rewrites ON convlog.events (tenant, stream)
-WHERE kind IN ('retracted', 'message-removed') OR (kind = 'message-appended' AND schema = 2);
-
 CREATE INDEX users ON convlog.streams (tenant, stream) WHERE type = 'user';
 
 -- For each session and day in UTC, the first and last time at which something was said. An imported message's time is
@@ -67,30 +63,6 @@ BEGIN
         ORDER BY n.day DESC LIMIT 1
     ) d WHERE d.latest >= _since AND (d.latest, d.stream) < (_time, _stream)
     ORDER BY d.latest DESC, d.stream DESC LIMIT _limit;
-END $$;
-
--- `_skip` lists the roots of the families to leave out.
-CREATE FUNCTION convlog.active(_tenant bigint, _since bigint, _time bigint, _stream bigint, _skip jsonb, _limit integer)
-RETURNS SETOF convlog.streams LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
-DECLARE
-    _roots bigint[] := ARRAY(SELECT id FROM convlog.ids(_skip));
-BEGIN
-    RETURN QUERY SELECT * FROM convlog.streams
-    WHERE tenant = _tenant AND type = 'session' AND (updated, stream) < (_time, _stream) AND updated >= _since
-      AND root <> ALL (_roots)
-    ORDER BY updated DESC, stream DESC LIMIT _limit;
-END $$;
-
-CREATE FUNCTION convlog.active_of_user(
-    _tenant bigint, _owner bigint, _since bigint, _time bigint, _stream bigint, _skip jsonb, _limit integer
-) RETURNS SETOF convlog.streams LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
-DECLARE
-    _roots bigint[] := ARRAY(SELECT id FROM convlog.ids(_skip));
-BEGIN
-    RETURN QUERY SELECT * FROM convlog.streams
-    WHERE tenant = _tenant AND type = 'session' AND owner <> 0 AND (owner, updated) >= (_owner, _since)
-      AND (owner, updated, stream) < (_owner, _time, _stream) AND root <> ALL (_roots)
-    ORDER BY owner DESC, updated DESC, stream DESC LIMIT _limit;
 END $$;
 
 CREATE FUNCTION convlog.users_after(_tenant bigint, _after bigint, _limit integer) RETURNS SETOF convlog.streams

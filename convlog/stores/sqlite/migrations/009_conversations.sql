@@ -1,7 +1,4 @@
 -- The same as on Postgres, whose migration explains them.
-CREATE INDEX rewrites ON events (tenant, stream)
-WHERE kind IN ('retracted', 'message-removed') OR (kind = 'message-appended' AND schema = 2);
-
 CREATE INDEX users ON streams (tenant, stream) WHERE type = 'user';
 
 CREATE TABLE said (
