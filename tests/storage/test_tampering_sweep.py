@@ -65,6 +65,8 @@ def test_a_change_to_any_column_is_noticed(log, url, key, monkeypatch):
     with intrude(url) as intruder:
         contents = intruder.contents()
         assert not contents.pop("seed"), "it is deleted at the first write"
+        if not contents.get("tenant_names"):  # only a cluster has rows there
+            contents.pop("tenant_names", None)
         for table, rows in contents.items():
             assert rows, f"use_everything leaves {table} empty"
             for column in [column for column in rows[0] if (table, column) not in UNCHECKED]:
