@@ -15,6 +15,8 @@ REPEATS = {
     "clear": lambda log: log.session("chat").clear(),
     "assign": lambda log: log.session("anonymous").assign("bob"),
     "erase": lambda log: log.erase(user="alice"),
+    "delete": lambda log: log.session("chat").delete(),
+    "switch": lambda log: log.session("fork").switch(),
 }
 
 
@@ -31,6 +33,7 @@ def cluster():
 def url(postgres_url):
     with convlog.open(postgres_url) as log:
         log.session("chat", user="alice").append(say("first"))
+        log.session("chat").fork(id="fork")
         log.session("anonymous").append(say("first"))
         log.remember("bob", {"city": "Rome"})
     return postgres_url
@@ -80,7 +83,7 @@ def test_an_assignment_whose_wait_was_interrupted_waits_again(log, url, monkeypa
     def assign(log):
         confirm = log._database.store.confirm
         skipped = iter([False])  # the look that comes before the assignment's own transaction
-        monkeypatch.setattr(log._database.store, "confirm", lambda: next(skipped, None) is None and confirm())
+        monkeypatch.setattr(log._database.store, "confirm", lambda *id: next(skipped, None) is None and confirm(*id))
         log.session("anonymous").assign("bob")
 
     assert waits(url, assign, how)
