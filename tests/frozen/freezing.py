@@ -4,6 +4,7 @@ The stores of a released format are never made again. They are what every later 
 """
 
 import gzip
+import io
 import json
 import subprocess
 import sys
@@ -52,6 +53,48 @@ def fill(log):
     tenant.erase(tenant="gone")
 
 
+def fill_since_format_1(log):
+    """What format 2 added. Stores of format 1 hold only what `fill` writes."""
+    chat = log.session("edited", user="dora")
+    typo = chat.append(say("I live in Lyno."))
+    chat.remember({"city": "Lyno"}, about=typo)
+    branch = chat.fork(before=typo, id="edited again")
+    kept, dropped = branch.append(say("I live in Lyon.")), branch.append(say("Really."))
+    branch.append(say("Write to dora@example.com."))
+    branch.replace(kept, say("I live in Lyon, France."))
+    branch.remove(dropped)
+    branch.switch()
+    branch.emit("shop.cart", {"items": 2}, key="cart")
+    branch.request_approval("mail", {"to": "dora@example.com"}, id="masked")
+    branch.approve("masked", actor="supervisor")
+    with Model() as model:
+        reply = branch.record(model.client()).chat.completions.create(model="m", messages=branch.messages())
+        branch.append(reply.choices[0].message, actor="app")
+        branch.feedback(branch.entries()[-1].version, 1, comment="Good")
+        log.experiment(model.client(), name="trial", user="dora", instructions="Be brief.")
+        spender = log.session("spender", user="emil")
+        spender.record(model.client()).chat.completions.create(model="m", messages=[say("Hello")])
+    log.erase(user="emil")
+    (deleted := log.session("deleted", user="dora")).append(say("Never mind."))
+    deleted.delete()
+    log.create_token("limited", user="dora")
+    log.catch_up("search")
+
+
+def read_since_format_1(log):
+    branch = log.session("edited again")
+    return {
+        "conversations": [[row.id, row.current, row.title] for row in log.conversations(user="dora")],
+        "memory": log.memory("dora"),
+        "latest": branch.latest("shop.cart", "cart").data,
+        "feedback": [[each.score, each.comment] for each in log.feedback()],
+        "usage": [[each.model, each.calls, str(each.cost)] for each in log.usage(by=["model"])],
+        "experiment": [[case.status, case.after.text] for case in log.experiment_report("trial").cases],
+        "search": [[hit.session, hit.version] for hit in log.search("France", user="dora")],
+        "tokens": [[token.name, token.user] for token in log.tokens()],
+    }
+
+
 def sources():
     """A later import must know each again: by its id, by its content, and by the ids of its messages."""
     tree = [SourceMessage(say(id), id=id, parent=parent) for id, parent in [("a", None), ("b", "a"), ("c", "a")]]
@@ -81,11 +124,20 @@ def read(log):
 
 
 def freeze(url, key, stem):
-    signer = convlog.generate_signing_key()
-    with convlog.open(url, key=key) as log:
+    """A keyed store gets its key by a change, so that it holds events under two secrets."""
+    signer, first_key = convlog.generate_signing_key(), key and convlog.generate_key()
+    with convlog.open(url, key=first_key) as log:
         fill(log)
+        if key:
+            log.change_key(key)
+    with convlog.open(url, key=key, mask=["email"], prices={"m": {"input": 1, "output": 2}}) as log:
+        fill_since_format_1(log)
+        log.export_evidence(evidence := io.BytesIO(), user="dora", signing_key=signer.private)
         expected = {"token": log.create_token("bot"), "receipt": log.receipt(), "read": read(log)}
         expected |= {"checkpoint": log.checkpoint(signer.private).note, "public_key": signer.public}
+        expected |= {"since_format_1": read_since_format_1(log)}
+    if stem.name == "sqlite-keyed":
+        stem.with_suffix(".html.gz").write_bytes(gzip.compress(evidence.getvalue()))
     if url.startswith("sqlite"):
         suffix, data = FILES["sqlite"], Path(url.removeprefix("sqlite:///")).read_bytes()
     else:

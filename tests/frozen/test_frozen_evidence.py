@@ -24,3 +24,11 @@ def test_evidence_of_the_first_release_proves_what_it_did(name):
     assert (report.problem, msgspec.to_builtins(report.sessions)) == (None, EXPECTED["files"][name])
     assert len(outsider(data, key)) == len(report.sessions)
     assert drawn.getvalue().count(b"<article") == data.count(b"<article")
+
+
+def test_evidence_of_format_2_still_verifies():
+    stem = FOLDER.parent / "format-2" / "sqlite-keyed"
+    expected, data = json.loads(stem.with_suffix(".json").read_bytes()), stem.with_suffix(".html.gz").read_bytes()
+    report = convlog.verify_evidence(io.BytesIO(gzip.decompress(data)), expected["public_key"])
+    assert report.problem is None
+    assert len(outsider(gzip.decompress(data), expected["public_key"])) == len(report.sessions) > 1
