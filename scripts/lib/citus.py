@@ -87,15 +87,22 @@ class Citus:
                 node.execute(end, [self._template])
         return self._create(self._template)
 
-    def plain_database(self, workers: int | None = None) -> str:
-        """The URL of an empty database on the cluster, in which some or all of the workers are registered."""
-        url = self._create("template1")
+    def plain_database(self) -> str:
+        """The URL of an empty database on the cluster, in which the workers are registered."""
+        self.install(url := self.bare_database())
+        return url
+
+    def bare_database(self) -> str:
+        """The URL of an empty database that every node has, as yet without Citus."""
+        return self._create("template1")
+
+    def install(self, url: str, workers: int | None = None) -> None:
+        """Add Citus to a database, and register some or all of the workers in it."""
         for node in [self._coordinator, *self.workers]:
             run(on_node(url, node), "CREATE EXTENSION citus")
         run(url, "SELECT citus_set_coordinator_host(%s, %s)", *self._coordinator)
         for node in self.workers[:workers]:
             run(url, "SELECT citus_add_node(%s, %s)", *node)
-        return url
 
     def drop_database(self, url: str) -> None:
         self._made.remove(name := url.rpartition("/")[2])

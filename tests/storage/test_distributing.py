@@ -19,8 +19,8 @@ on_citus = pytest.mark.skipif(not citus.CITUS_URL, reason="CONVLOG_TEST_CITUS is
 
 @pytest.fixture
 def plain_url(cluster):
-    """A database of the cluster with one worker, and no store yet."""
-    url = cluster.plain_database(workers=1)
+    """A database on the coordinator, with no store and no Citus yet."""
+    url = cluster.bare_database()
     yield url
     cluster.drop_database(url)
 
@@ -48,7 +48,7 @@ def test_a_populated_store_goes_on_through_an_interruption_a_new_worker_and_a_mi
 ):
     name = plain_url.rpartition("/")[2]
     for role in ("owner", "app"):
-        citus.run(plain_url, f"CREATE ROLE {role}_{name} LOGIN PASSWORD '{cluster.password}'")
+        cluster.sql(f"CREATE ROLE {role}_{name} LOGIN PASSWORD '{cluster.password}'")
     citus.run(plain_url, f"GRANT CREATE ON DATABASE {name} TO owner_{name}")
     owner, app = (plain_url.replace("//postgres:", f"//{role}_{name}:") for role in ("owner", "app"))
     convlog.migrate(owner, app_role=f"app_{name}")
@@ -57,6 +57,7 @@ def test_a_populated_store_goes_on_through_an_interruption_a_new_worker_and_a_mi
         log.catch_up("search")
         signer = convlog.generate_signing_key().private
         checkpoint, before = log.checkpoint(signer), contents(plain_url)
+        cluster.install(plain_url, workers=1)  # only now, so that the worker has none of the store's functions
 
         with pytest.raises(convlog.ForbiddenError, match="owner"):
             convlog.distribute(app)

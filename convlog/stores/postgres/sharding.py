@@ -60,11 +60,12 @@ def place(store: "PostgresStore", shards: int | None = None) -> None:
         else:
             store.query("shard_beside_events", table=table, column=column)
         store.query("drop_unsharded_rows", table=table)
-    for _, create in attachments:
-        store.execute(create)
     for function, routed, generic, viewing in store.query("unplaced_functions"):
         if generic:  # Citus needs a tenant's value to plan any statement that reads more than one table
             store.execute(f"ALTER FUNCTION {function} RESET plan_cache_mode")
         if viewing:  # Citus copies a view to a worker without its grants. Whoever may call these may read its tables
             store.execute(f"ALTER FUNCTION {function} SECURITY DEFINER SET search_path = pg_catalog, pg_temp")
         store.query("route_function" if routed else "copy_function", function=function)
+    # These come last: a trigger needs its function on the workers, which lack those that were made before Citus came.
+    for _, create in attachments:
+        store.execute(create)
