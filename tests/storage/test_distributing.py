@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -25,6 +26,16 @@ def plain_url(cluster):
     cluster.drop_database(url)
 
 
+@pytest.fixture
+def role_urls(cluster, plain_url):
+    """The URLs of an owner and an application. Their roles are on every node, but were made in another database."""
+    name = plain_url.rpartition("/")[2]
+    for role in ("owner", "app"):
+        cluster.sql(f"CREATE ROLE {role}_{name} LOGIN PASSWORD '{cluster.password}'")
+    citus.run(plain_url, f"GRANT CREATE ON DATABASE {name} TO owner_{name}")
+    return [plain_url.replace("//postgres:", f"//{role}_{name}:") for role in ("owner", "app")]
+
+
 def tenant_id(log):
     return log._ref.find().id
 
@@ -44,14 +55,10 @@ def test_a_bad_number_of_shards_is_refused(shards):
 
 @on_citus
 def test_a_populated_store_goes_on_through_an_interruption_a_new_worker_and_a_migration(
-    cluster, plain_url, monkeypatch
+    cluster, plain_url, role_urls, monkeypatch
 ):
-    name = plain_url.rpartition("/")[2]
-    for role in ("owner", "app"):
-        cluster.sql(f"CREATE ROLE {role}_{name} LOGIN PASSWORD '{cluster.password}'")
-    citus.run(plain_url, f"GRANT CREATE ON DATABASE {name} TO owner_{name}")
-    owner, app = (plain_url.replace("//postgres:", f"//{role}_{name}:") for role in ("owner", "app"))
-    convlog.migrate(owner, app_role=f"app_{name}")
+    owner, app = role_urls
+    convlog.migrate(owner, app_role=urlsplit(app).username)
     with convlog.open(app) as log:
         log.session("chat", user="alice").append(say("before"))
         log.catch_up("search")
@@ -95,6 +102,18 @@ def test_a_populated_store_goes_on_through_an_interruption_a_new_worker_and_a_mi
     assert citus.run(
         app, "SELECT partmethod FROM pg_dist_partition WHERE logicalrelid = 'convlog.later'::regclass"
     ) == [("h",)]
+
+
+@on_citus
+def test_an_owner_who_is_no_superuser_starts_a_store_on_a_cluster(cluster, plain_url, role_urls):
+    owner, app = role_urls
+    cluster.install(plain_url)
+    convlog.distribute(owner, shards=2)
+    convlog.migrate(owner, app_role=urlsplit(app).username)
+    with convlog.open(app) as log:
+        log.session("chat").append(say("first"))
+        log.catch_up("search")
+        assert len(log.search("first")) == 1 and log.verify().ok
 
 
 @on_citus

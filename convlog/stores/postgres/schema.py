@@ -69,6 +69,8 @@ def distribute(store: "PostgresStore", shards: int | None) -> tuple[int, int]:
 def _migrate(store: "PostgresStore") -> None:
     store.query("lock_migrations")
     [(_, _, exists, has_schema, _)] = store.query("survey")
+    if not exists:
+        store.query("create_locally")
     if not has_schema:
         store.query("create_schema")
     if not exists:

@@ -18,6 +18,11 @@ SELECT convlog.sharded();
 -- Keeps off migrations, and all work on stored tables.
 SELECT pg_advisory_xact_lock(1668247158, 0), pg_advisory_xact_lock(1668247158, 1);
 
+-- name: create_locally
+-- Keeps a new store on the coordinator until it is distributed. Citus would otherwise make its schema and its owner's
+-- role on the workers at once, with rights that the owner may lack there. Without Citus, this does nothing.
+SELECT set_config('citus.enable_ddl_propagation', 'off', true);
+
 -- name: allow_sharding
 -- The triggers only refuse changes, so they are safe on shards. One connection to each node lets a transaction go on
 -- to change functions and types after it has changed shards.
