@@ -100,6 +100,9 @@ class Batches:
             self._reader = feed.Reader(tenant, None if kinds is None else {*kinds, *REDOING_KINDS})
         return self._reader
 
+    def forget_keys(self) -> None:
+        self._reader = self._concealer = None
+
     def _purged_by(self, event: Event) -> bool:
         return isinstance(event, Redacted) or (isinstance(event, Deleted) and not self._layout.searchable)
 

@@ -62,8 +62,9 @@ def _apply(stored: StoredTable, tenants: Sequence[Tenant], counter: Counter) -> 
         end = ends[tenant.id]
         while (cursor := cursors.get(tenant.id)) is None or _is_behind(cursor, end):
             batch = stored.step(tenant, cursor.position, end) if cursor else None
-            if cursor is None or batch is None:  # another process moved the cursor, erased, or dropped the table
-                cursors, end = stored.prepare(tenants), End(end.position, feed.epoch(tenant))
+            if cursor is None or batch is None:  # another process was first, or the server changed
+                cursors, now = stored.prepare(tenants), feed.safe_end(tenant)
+                end = End(min(end.position, now.position), now.epoch)
                 continue
             counter.add(batch.events)
             if batch.error:

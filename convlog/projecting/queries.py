@@ -49,6 +49,11 @@ def drop_snapshots(store: Store, tenant: int, first: int, last: int, prefix: str
     store.query("drop_snapshots", tenant=tenant, first=first, last=last, prefix=prefix)
 
 
+def server_started(store: Store) -> str:
+    """When the server started, so a failover changes it. SQLite has no server."""
+    return str(store.query("server_started")[0][0])
+
+
 def share_tenant(store: Store, tenant: int) -> int:
     """Hold off erasure and redaction until the transaction ends, and return the tenant's epoch."""
     return int(store.query("share_tenant", tenant=tenant)[0][0])

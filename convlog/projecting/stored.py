@@ -27,6 +27,7 @@ class StoredTable:
         self.versions, self.batches = Versions(database.store, table.name), Batches(table, upcast)
         self.entry = self.versions.entry(table.version)
         self.live = False  # when it was last looked at
+        self._server = queries.server_started(self.store)
 
     def prepare(self, tenants: Sequence[Tenant]) -> dict[int, Cursor]:
         """See that this version has a table and these tenants have cursors in it, and return those."""
@@ -134,7 +135,7 @@ class StoredTable:
                 self.store.share_layouts()  # these two hold off any swap and any erasure
                 epoch = queries.share_tenant(self.store, tenant.id)
                 mine = self.versions.all().get(self.table.version)
-                if mine is None or (epoch != batch.epoch and self._overtaken(tenant, batch)):
+                if mine is None or self._failed_over() or (epoch != batch.epoch and self._overtaken(tenant, batch)):
                     return False
                 if not make_way(mine.table):
                     return False
@@ -143,6 +144,13 @@ class StoredTable:
         except Disconnected:  # after a lost reply, the cursor tells whether the batch landed
             return False
         return True
+
+    def _failed_over(self) -> bool:
+        """Whether the server has changed since the last batch. This one may then hold commits that were lost."""
+        before, self._server = self._server, queries.server_started(self.store)
+        if before != self._server:
+            self.batches.forget_keys()
+        return before != self._server
 
     def _overtaken(self, tenant: Tenant, batch: Batch) -> bool:
         """Whether a removal may have reached a batch since it was read. Even its error may be a half-seen erasure."""

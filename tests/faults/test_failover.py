@@ -6,7 +6,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 import convlog
+from convlog.projecting.batches import Batches
 from faults.servers import Pair, either
+from faults.tables import Said
 from support.samples import say, texts
 from support.workers import until
 
@@ -71,3 +73,27 @@ def test_a_writer_goes_on_after_a_failover_loses_a_key_change_that_it_could_see(
         owner.change_key(keys[1])
         log.session("chat").append(say("last"))
         assert (texts(log.session("chat"))[-2:], log.verify().ok) == (["after", "last"], True)
+
+
+def test_a_table_gets_no_row_from_a_write_that_a_failover_loses_while_its_batch_is_read(monkeypatch):
+    with Pair() as pair, convlog.open(either(pair.urls()), projections=[Said]) as log:
+        log.session("chat").append(say("before"))
+        log.catch_up("said")
+        pair.standby.stop("immediate")
+        with convlog.open(f"{pair.primary.url()}?options=-c%20synchronous_commit%3Dlocal") as hasty:
+            hasty.session("other").append([say("lost")] * 50)
+
+        def fail_over(*_):
+            monkeypatch.undo()
+            pair.primary.stop("immediate")
+            pair.standby.start()
+            pair._change_places()
+
+        monkeypatch.setattr(Batches, "embed", fail_over)
+        log.catch_up("said")
+        log.session("chat").append(say("after"))
+        log.catch_up("said")
+        assert pair.primary.ask("SELECT array_agg(text ORDER BY version) FROM convlog_views.said") == [
+            "before",
+            "after",
+        ]

@@ -1,2 +1,5 @@
 -- name: last_position
 SELECT coalesce(max(position), 0) FROM events;
+
+-- name: server_started
+SELECT '';
