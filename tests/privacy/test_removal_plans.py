@@ -29,7 +29,7 @@ def sqlite_sweeps(store, name, identifiers, parameters):
 
 def postgres_sweeps(store, name, identifiers, parameters):
     text, names = postgres._numbered(postgres._TEXTS[name].format_map(identifiers or {}))
-    values = [parameters[name] for name in names]
+    values = [parameters.get(name) for name in names]  # the store adds its own settings later
     [([explained],)] = store.run(lambda c: c.execute(b"EXPLAIN (FORMAT JSON) " + text, values).fetchall())
     nodes, sweeps = [explained["Plan"]], []
     for node in nodes:

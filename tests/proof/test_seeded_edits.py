@@ -55,6 +55,8 @@ def test_every_edit_to_a_stored_row_is_caught(log, url, monkeypatch):
     chat = log.session("chat")
     chat.approve(chat.request_approval("refund").id, actor="supervisor")
     chat.finish_tool(chat.start_tool("refund", approval=chat.approvals()[0].id), "done")
+    chat.feedback(2, 1, comment="Good")
+    log.session("fork").switch()
     log.session("edited").write(*map(convlog.commands.append, [say("one"), say("two")]), convlog.commands.remove(1))
     log.session("edited").write(convlog.commands.Confirm([convlog.events.Confirmed(copies=(2,))]))
     log.session("edited").delete()

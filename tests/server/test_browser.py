@@ -221,9 +221,9 @@ def test_two_processes_behind_tls_share_sign_ins_forms_and_verdicts(browser, sit
         assert [(each["secure"], each["httpOnly"]) for each in context.cookies()] == [(True, True)] * 2
 
         card = page.locator(".approval", has_text="email")
-        expect(card.get_by_text("ending")).to_be_hidden()
+        expect(card).not_to_contain_text("ending", use_inner_text=True)
         card.get_by_text("more characters").click()
-        expect(card.get_by_text("ending")).to_be_visible()
+        expect(card).to_contain_text("ending", use_inner_text=True)
         card.get_by_label("Comment").press("Enter")  # which must not press the first button, Deny
         card.get_by_role("button", name="Approve").click()
         expect(card).to_have_count(0)
