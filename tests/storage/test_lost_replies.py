@@ -124,6 +124,8 @@ def test_a_lost_reply_is_resolved_though_another_writer_has_since_said_the_same(
     for lose, version in ((Lose.REPLY, 2), (Lose.REQUEST, 5)):
 
         def cut(request, lose=lose):
+            if b"convlog.append" not in request:  # the pool may be setting up another connection
+                return None
             proxy.intercept = rival_goes_next
             return lose
 
