@@ -33,8 +33,8 @@ def delete(
 ) -> str | None:
     """Returns the session's opaque id, or None if it has not started."""
     head = ref.current()
-    if head is None and ref.tenant.database.store.confirm():  # a failover could still lose an earlier try's deletion
-        head = ref.current()
+    if head is None and (known := ref.tenant.find()) and known.store.confirm(known.id):
+        head = ref.current()  # a failover could have lost an earlier try's deletion
     if head is None:
         check_unchanged(State(id=ref.name), unchanged_since)
         return None
