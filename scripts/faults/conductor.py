@@ -154,10 +154,11 @@ class _Conductor:
             self._await(lambda: self._board.appended > seen, "an append")
 
     def finish(self) -> None:
-        """Let each worker end what it is doing."""
+        """Let each worker end what it is doing. That may be a rebuild, which takes longer in a longer run."""
         self._board.stopping.value = True
         ending = [process for name, process in self._processes.items() if name not in SERVICES]
-        self._await(lambda: all(process.exitcode == 0 for process in ending), "the workers to stop")
+        patience = _PATIENCE + self._board.appended // 1000
+        self._await(lambda: all(process.exitcode == 0 for process in ending), "the workers to stop", patience)
 
     def _cut(self, lose: Lose) -> None:
         """The connection of whichever of these commits first is cut. The processes of upkeep seldom do."""
@@ -178,12 +179,12 @@ class _Conductor:
         self._await(lambda: board.outages >= goal, "the full disk to be reported")
         board.largest_file.value = usual
 
-    def _await(self, condition: Callable[[], object], what: str) -> None:
+    def _await(self, condition: Callable[[], object], what: str, patience: int = _PATIENCE) -> None:
         def crashed() -> list[str]:
             return [name for name, process in self._processes.items() if process.exitcode]
 
-        if not until(lambda: condition() or crashed(), _PATIENCE):
-            raise RuntimeError(f"waited {_PATIENCE} seconds for {what}")
+        if not until(lambda: condition() or crashed(), patience):
+            raise RuntimeError(f"waited {patience} seconds for {what}")
         if names := crashed():
             raise RuntimeError(f"{names[0]} crashed by itself, with exit code {self._processes[names[0]].exitcode}")
 

@@ -12,6 +12,7 @@ WRITES = ("append", "remember", "fork")
 TURNS = ("call", "invoke")
 _TAIL_BYTES = 1 << 18  # more than two lines
 _REPEATABLE = (*TURNS, "erase", "delete", "redact", "change-key", "rebuild")
+_STARTS_OVER = "window"  # its rebuild does not resume, so in a large store it would never end between two crashes
 
 
 def secret_of(user: str) -> str:
@@ -50,7 +51,7 @@ class Operation(msgspec.Struct, omit_defaults=True):
 
     @property
     def repeatable(self) -> bool:
-        return self.keyed or self.kind in _REPEATABLE
+        return self.keyed or (self.kind in _REPEATABLE and self.projection != _STARTS_OVER)
 
 
 class Journal:
