@@ -56,8 +56,8 @@ def catch_up(stored: StoredTable, tenants: Sequence[Tenant], counter: Counter) -
 
 def _apply(stored: StoredTable, tenants: Sequence[Tenant], counter: Counter) -> None:
     """A tenant that fails does not stop the others."""
+    cursors = stored.prepare(tenants)  # first, so that a failover after the ends are read is noticed
     ends, errors = feed.safe_ends(stored.store, tenants), []
-    cursors = stored.prepare(tenants)
     for tenant in tenants:
         end = ends[tenant.id]
         while (cursor := cursors.get(tenant.id)) is None or _is_behind(cursor, end):

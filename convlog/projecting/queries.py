@@ -49,9 +49,9 @@ def drop_snapshots(store: Store, tenant: int, first: int, last: int, prefix: str
     store.query("drop_snapshots", tenant=tenant, first=first, last=last, prefix=prefix)
 
 
-def server_started(store: Store) -> str:
-    """When the server started, so a failover changes it. SQLite has no server."""
-    return str(store.query("server_started")[0][0])
+def servers_started(store: Store, tenants: Iterable[int]) -> dict[int, str]:
+    """When each tenant's server started, so a failover changes it. SQLite has no server."""
+    return dict(store.query("servers_started", ids=as_json(list(tenants))))
 
 
 def share_tenant(store: Store, tenant: int) -> int:

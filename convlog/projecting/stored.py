@@ -27,7 +27,7 @@ class StoredTable:
         self.versions, self.batches = Versions(database.store, table.name), Batches(table, upcast)
         self.entry = self.versions.entry(table.version)
         self.live = False  # when it was last looked at
-        self._server = queries.server_started(self.store)
+        self._servers: dict[int, str] = {}  # when each tenant's server started, as of the tenant's last batch
 
     def prepare(self, tenants: Sequence[Tenant]) -> dict[int, Cursor]:
         """See that this version has a table and these tenants have cursors in it, and return those."""
@@ -36,6 +36,8 @@ class StoredTable:
         if not self._is_there():
             self._create()
         number, ids = self.table.version, {tenant.id for tenant in tenants}
+        if unseen := ids - self._servers.keys():
+            self._servers |= queries.servers_started(self.store, unseen)
         cursors = self.versions.cursors(number, ids)
         if new := ids - cursors.keys():
             with self.store.transaction():
@@ -135,9 +137,9 @@ class StoredTable:
                 self.store.share_layouts()  # these two hold off any swap and any erasure
                 epoch = queries.share_tenant(self.store, tenant.id)
                 mine = self.versions.all().get(self.table.version)
-                if mine is None or self._failed_over() or (epoch != batch.epoch and self._overtaken(tenant, batch)):
+                if mine is None or self._failed_over(tenant):
                     return False
-                if not make_way(mine.table):
+                if (epoch != batch.epoch and self._overtaken(tenant, batch)) or not make_way(mine.table):
                     return False
                 if batch.rows:
                     self.store.tables.insert(mine.table, self.layout, batch.rows)
@@ -145,12 +147,13 @@ class StoredTable:
             return False
         return True
 
-    def _failed_over(self) -> bool:
+    def _failed_over(self, tenant: Tenant) -> bool:
         """Whether the server has changed since the last batch. This one may then hold commits that were lost."""
-        before, self._server = self._server, queries.server_started(self.store)
-        if before != self._server:
+        before = self._servers.get(tenant.id)
+        self._servers |= queries.servers_started(self.store, [tenant.id])
+        if changed := before != self._servers.get(tenant.id):
             self.batches.forget_keys()
-        return before != self._server
+        return changed
 
     def _overtaken(self, tenant: Tenant, batch: Batch) -> bool:
         """Whether a removal may have reached a batch since it was read. Even its error may be a half-seen erasure."""

@@ -8,8 +8,10 @@ import psycopg
 import pytest
 
 import convlog
+from convlog.projecting import queries
 from convlog.stores import sql
 from convlog.stores.postgres import sharding
+from convlog.stores.rekeying import Rekeying
 from lib import citus
 from lib.intruder import contents, intrude
 from support.samples import say
@@ -202,3 +204,59 @@ def test_a_connections_durability_and_the_lock_timeout_reach_the_worker(postgres
     with convlog.open(f"{postgres_url}?options=-csynchronous_commit%3D{asked}%20-clock_timeout%3D7s") as log:
         log.session("chat", user="alice").append(say("alone"))
         log.session("chat").delete()  # in a transaction
+
+
+@on_citus
+@pytest.mark.parametrize("lock", ["lock", "share_tenant"])
+def test_a_shard_cannot_move_away_from_a_transactions_locks(postgres_url, lock):
+    with convlog.open(postgres_url) as log:
+        log.session("chat").append(say("hello"))
+        store, tenant = log._database.store, tenant_id(log)
+        impatient, before = f"{postgres_url}?options=-c%20statement_timeout%3D3s", citus.home(postgres_url, tenant)
+        with store.transaction():
+            store.query(lock, tenant=tenant, streams=f"[{log.session('chat')._ref.require().stream.id}]")
+            with pytest.raises(psycopg.errors.QueryCanceled):
+                citus.move(impatient, tenant, mode="block_writes")
+        assert citus.home(postgres_url, tenant) == before
+
+
+@on_citus
+def test_a_worker_gets_a_transactions_settings_but_not_its_limit_on_idling(postgres_url):
+    """A transaction over many tenants can leave one worker idle for long."""
+    with convlog.open(postgres_url) as log:
+        log.session("chat").append(say("hello"))
+        store, warnings = log._database.store, []
+        asked = "SELECT current_setting('idle_in_transaction_session_timeout') FROM convlog.tenants WHERE tenant = $1"
+        with store.transaction():
+            store.run(lambda connection: connection.add_notice_handler(warnings.append))
+            store.lock(tenant_id(log), [])
+            assert store.run(lambda connection: connection.execute(asked, [tenant_id(log)]).fetchall()) == [("0",)]
+        assert warnings == []
+
+
+@on_citus
+def test_a_follower_asks_the_tenants_own_node_when_it_started(postgres_url):
+    with convlog.open(postgres_url) as log:
+        log.session("chat").append(say("hello"))
+        worker = citus.on_node(postgres_url, citus.home(postgres_url, tenant := tenant_id(log))[1])
+        [(started,)] = citus.run(worker, "SELECT pg_postmaster_start_time()::text")
+        assert queries.servers_started(log._database.store, [tenant]) == {tenant: started}
+
+
+@on_citus
+def test_a_key_change_commits_on_the_connection_that_keeps_writers_out(cluster, postgres_url, monkeypatch):
+    """Its locks would otherwise be freed a moment before its changes could be seen."""
+    holding = """SELECT count(DISTINCT pid) FROM pg_locks JOIN pg_class c ON c.oid = relation
+                 WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+                   AND relnamespace = 'convlog'::regnamespace"""
+    eager, counts = f"{postgres_url}?options=-ccitus.force_max_query_parallelization%3Don", []
+
+    def count_then_replace(*given, replace=Rekeying.replace_secret):
+        counts.extend(citus.run(citus.on_node(postgres_url, node), holding)[0][0] for node in cluster.workers)
+        replace(*given)
+
+    monkeypatch.setattr(Rekeying, "replace_secret", count_then_replace)
+    with convlog.open(eager, key=convlog.generate_key()) as log:
+        log.session("chat").append(say("hello"))
+        log.change_key(convlog.generate_key())
+    assert set(counts) == {1}

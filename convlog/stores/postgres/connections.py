@@ -61,7 +61,9 @@ class Transaction:
     def start(self) -> Connection:
         if self.held is None:
             self.held = self._connections.borrow()
-            self.held[1].execute(self._begin + self.held[1].passing_on)
+            self.held[1].execute(self._begin)
+            if self.held[1].passing_on:  # apart, since Citus sends a worker the whole text that a SET came in
+                self.held[1].execute(self.held[1].passing_on)
             for statement in self.opening or ():
                 self.held[1].execute(*statement)
         return self.held[1]

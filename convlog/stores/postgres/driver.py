@@ -29,7 +29,7 @@ _select = select.select  # gevent's patching replaces it
 _numbers = itertools.count()
 _SURVEY = """SELECT pg_backend_pid(), current_setting('citus.version', true),
     current_setting('synchronous_commit'), current_setting('lock_timeout')"""
-_PASS_ON = """; SET LOCAL citus.propagate_set_commands = 'local';
+_PASS_ON = """SET LOCAL citus.propagate_set_commands = 'local';
     SET LOCAL synchronous_commit = '{}'; SET LOCAL lock_timeout = '{}'"""
 
 

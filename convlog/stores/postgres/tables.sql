@@ -1,8 +1,9 @@
 -- name: last_position
 SELECT coalesce(sum(taken), 0) FROM convlog.last_positions(NULL) taken;
 
--- name: server_started
-SELECT pg_postmaster_start_time()::text;
+-- name: servers_started
+-- On a cluster, each tenant's own node answers.
+SELECT tenant, pg_postmaster_start_time()::text FROM convlog.tenants WHERE tenant convlog.among(:ids);
 
 -- name: storable
 SELECT convlog.can_store(c) FROM unnest(:characters::bytea[]) WITH ORDINALITY AS listed(c, place) ORDER BY place;

@@ -1,5 +1,5 @@
 -- name: last_position
 SELECT coalesce(max(position), 0) FROM events;
 
--- name: server_started
-SELECT '';
+-- name: servers_started
+SELECT tenant, '' FROM tenants WHERE tenant convlog.among(:ids);
