@@ -8,7 +8,7 @@ from convlog.domain.commands import Command
 from convlog.domain.events import Event, Started
 from convlog.domain.session import check_unchanged, decide
 from convlog.domain.state import State
-from convlog.errors import ConflictError, ErasedError, InvalidInputError, NotFoundError, TamperedError
+from convlog.errors import ConflictError, ErasedError, InvalidInputError, NotFoundError, TamperedError, UnavailableError
 from convlog.repository import heads, lookups, users
 from convlog.repository.batches import Batch, SessionBatch
 from convlog.repository.changes import Change
@@ -108,7 +108,7 @@ def _decide_afresh(origin: Origin, steps: Sequence[Step]) -> tuple[Change, Batch
 
 
 def _under_lock(origin: Origin, steps: Sequence[Step], locks: list[int]) -> tuple[Change, Batch | None]:
-    store = origin.tenant.store
+    store, outage = origin.tenant.store, None
     for _ in range(_TRIES):
         change = batch = None
         try:
@@ -116,11 +116,13 @@ def _under_lock(origin: Origin, steps: Sequence[Step], locks: list[int]) -> tupl
                 store.lock(origin.tenant.id, locks)
                 change, batch = _decide_afresh(origin, steps)
                 done = batch is None or batch.send()
-        except Disconnected:  # the commit's reply may be what was lost: sending the same rows again finds out
-            done = batch is not None and batch.send()
+        except Disconnected as error:  # the commit's reply may be what was lost: sending the same rows again finds out
+            outage, done = error, batch is not None and batch.send()
         if change and done:
             return change, batch
         locks = batch.locks if batch else locks
+    if outage:
+        raise UnavailableError(f"{outage}; nothing was written")
     raise ConflictError(f"the store refused a write {_TRIES} times; nothing was written. Run `convlog verify`")
 
 

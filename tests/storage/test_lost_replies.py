@@ -169,3 +169,13 @@ def test_an_assign_that_lands_on_its_last_try_is_not_reported_as_failed(postgres
         chat.append(say("hello"))
         proxy.intercept = lambda request: Lose.REQUEST if b"BEGIN" in request and proxy.cuts < 2 else None
         assert chat.assign("alice") == 2
+
+
+def test_an_outage_while_a_write_waits_its_turn_is_not_reported_as_a_conflict(postgres_url, monkeypatch):
+    with Proxy(postgres_url) as proxy, convlog.open(proxy.url) as log:
+        log.session("chat").append(say("before"))
+        monkeypatch.setattr("convlog.repository.writes._lost", lambda batch: True)  # as if others kept coming first
+        proxy.intercept = lambda request: Lose.REQUEST if b"convlog.lock" in request else None
+        with pytest.raises(convlog.UnavailableError, match="nothing was written"):
+            log.session("chat").append(say("during"))
+        assert texts(log.session("chat")) == ["before"]
