@@ -9,18 +9,15 @@ from convlog.conversations import queries
 from convlog.conversations.branches import Branches
 from convlog.domain.events import Event, Labelled, Switched
 from convlog.domain.state import evolve
-from convlog.errors import ConflictError, InvalidInputError, TamperedError, UnavailableError
-from convlog.repository import sessions, withdrawals
+from convlog.errors import ConflictError, InvalidInputError, TamperedError
+from convlog.repository import families, sessions, withdrawals
 from convlog.repository.changes import Change
 from convlog.repository.handles import SessionRef
 from convlog.repository.heads import Head
 from convlog.repository.history import History
 from convlog.repository.tenant import Tenant
 from convlog.sealing.streams import SESSION, Stream
-from convlog.stores.contract import Disconnected
 from convlog.stores.records import StreamRow
-
-_TRIES = 5
 
 
 def switch(ref: SessionRef, draft: Switched) -> int:
@@ -107,22 +104,17 @@ def _locked(tenant: Tenant, rows: list[StreamRow]) -> list[Head]:
 
 
 def _with_family_locked(ref: SessionRef, work: Callable[[Head], None]) -> int:
-    """`work` must write nothing if it is already done, since a commit whose reply is lost is tried again."""
-    head = ref.require()
-    tenant, store, confirmed = head.history.tenant, head.history.tenant.store, False
-    for _ in range(_TRIES):
-        with suppress(Disconnected):
-            with store.transaction():
-                owner = head.owner
-                store.lock(tenant.id, [owner, head.stream.root, head.stream.id])
-                head = ref.require()
-                if head.owner != owner:  # it was assigned meanwhile, and its user must be locked first
-                    continue
-                before, looked_again, confirmed = head.version, confirmed, False
-                work(head)
-                tip = store.tip(tenant.id, head.stream.id)
-            assert tip
-            if tip.version == before and not looked_again and (confirmed := store.confirm(tenant.id)):
-                continue  # the wait for the standby may have ended on a new primary that never got the earlier write
-            return tip.version
-    raise UnavailableError(f"the connection kept breaking while the family of session {ref.name!r} was being changed")
+    """Returns the session's version afterwards."""
+    first = ref.require()
+    version = first.version
+
+    def locked(row: StreamRow) -> bool:
+        nonlocal version
+        work(head := ref.require())
+        tip = head.history.tenant.store.tip(head.history.tenant.id, row.id)
+        assert tip
+        version = tip.version
+        return version != head.version
+
+    families.with_root_locked(ref, first, locked)
+    return version

@@ -11,21 +11,19 @@ from convlog.conversations import switching
 from convlog.domain.events import Deleted
 from convlog.domain.session import check_unchanged
 from convlog.domain.state import State
-from convlog.errors import Error, UnavailableError
+from convlog.errors import Error
 from convlog.privacy import queries, targets
 from convlog.projecting import queries as catalogue
 from convlog.projecting.plugins import Plugins
 from convlog.projecting.versions import Versions
-from convlog.repository import admin, heads, trials
+from convlog.repository import admin, families, heads, trials
 from convlog.repository.handles import SessionRef
 from convlog.repository.tenant import Tenant
 from convlog.sealing.chain import open_alone
-from convlog.sealing.streams import DELETED, ERASED, SESSION
-from convlog.stores.contract import Disconnected
+from convlog.sealing.streams import SESSION
 from convlog.stores.records import StreamRow
 
 NOT_ON_RECORD = "it is filed as deleted, but its deletion is not on record"
-_TRIES = 5
 
 
 def delete(
@@ -38,32 +36,21 @@ def delete(
     if head is None:
         check_unchanged(State(id=ref.name), unchanged_since)
         return None
-    tenant, id, owner = head.history.tenant, head.stream.id, head.owner
-    store, confirmed = tenant.store, False
-    for _ in range(_TRIES):
-        with suppress(Disconnected):  # the next look tells whether it landed
-            with store.transaction():
-                store.share_layouts()
-                store.lock(tenant.id, [owner, head.stream.root, id])  # with the root locked, no fork can join
-                row = next(iter(store.directory.rows(tenant.id, [id])), None)
-                if row is None or row.type == ERASED:
-                    raise tenant.vanished(ref.name, id)
-                if row.owner != owner:  # it was assigned meanwhile, and its user must be locked first
-                    owner = row.owner
-                    continue
-                if row.type == SESSION:
-                    confirmed = False
-                    check_unchanged(State(id=ref.name, version=row.tip.version), unchanged_since)
-                    if not family:
-                        switching.hand_over(tenant, [row], draft.actor)
-                    carry_out(tenant, row, draft.unsaved(), plugins)
-                for other in _going_too(tenant, row, family):
-                    carry_out(tenant, other, draft.unsaved(), plugins)
-            if row.type == DELETED and not confirmed and (confirmed := store.confirm(tenant.id)):
-                continue  # the wait for the standby may have ended on a new primary that never got the deletion
-            heads.forget(tenant, ref.name)
-            return head.id
-    raise UnavailableError(f"the connection kept breaking while session {ref.name!r} was being deleted")
+    tenant = head.history.tenant
+
+    def work(row: StreamRow) -> bool:
+        if row.type == SESSION:
+            check_unchanged(State(id=ref.name, version=row.tip.version), unchanged_since)
+            if not family:
+                switching.hand_over(tenant, [row], draft.actor)
+            carry_out(tenant, row, draft.unsaved(), plugins)
+        for other in _going_too(tenant, row, family):
+            carry_out(tenant, other, draft.unsaved(), plugins)
+        return row.type == SESSION
+
+    families.with_root_locked(ref, head, work)
+    heads.forget(tenant, ref.name)
+    return head.id
 
 
 def _going_too(tenant: Tenant, row: StreamRow, family: bool) -> list[StreamRow]:

@@ -1,6 +1,7 @@
 """Writes that concern a whole fork family: adding a fork, giving the family its user, writing to another member."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import count, groupby
 
 from msgspec.structs import replace
@@ -20,8 +21,11 @@ from convlog.repository.history import History
 from convlog.repository.moments import Moment
 from convlog.repository.tenant import Tenant
 from convlog.repository.users import User
-from convlog.sealing.streams import SESSION, Stream
+from convlog.sealing.streams import ERASED, SESSION, Stream
 from convlog.stores.contract import Disconnected
+from convlog.stores.records import StreamRow
+
+_TRIES = 5
 
 
 def fork(ref: SessionRef, command: commands.Fork, moment: Moment, before: int = 0) -> SessionRef:
@@ -162,6 +166,33 @@ def assign(ref: SessionRef, command: commands.Assign) -> int:
         except Disconnected:  # the next look tells whether it landed
             tenant.store.confirm(tenant.id)
     raise UnavailableError(f"the connection kept breaking while session {ref.name!r} was being assigned")
+
+
+def with_root_locked(ref: SessionRef, head: Head, work: Callable[[StreamRow], bool]) -> None:
+    """Lock a session, its user and its family's root, which keeps new forks out, and give `work` the session's row.
+
+    `work` says whether it wrote. It must write nothing if it is already done, since a commit whose reply is lost is
+    tried again.
+    """
+    tenant, id, owner = head.history.tenant, head.stream.id, head.owner
+    store, confirmed = tenant.store, False
+    for _ in range(_TRIES):
+        with suppress(Disconnected):
+            with store.transaction():
+                store.share_layouts()  # a stored table must not be swapped while rows are deleted from it
+                store.lock(tenant.id, [owner, head.stream.root, id])
+                row = next(iter(store.directory.rows(tenant.id, [id])), None)
+                if row is None or row.type == ERASED:
+                    raise tenant.vanished(ref.name, id)
+                if row.owner != owner:  # it was assigned meanwhile, and its user must be locked first
+                    owner = row.owner
+                    continue
+                looked_again, confirmed = confirmed, False
+                wrote = work(row)
+            # The wait for the standby may end on a new primary that never got the earlier write, so look again.
+            if wrote or looked_again or not (confirmed := store.confirm(tenant.id)):
+                return
+    raise UnavailableError(f"the connection kept breaking while session {ref.name!r} was being changed")
 
 
 def _locked_family(tenant: Tenant, root: int) -> list[Head]:
