@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 import convlog
 from convlog.cli import main
 from lib.citus import CITUS_URL, Citus
-from lib.cluster import Cluster
+from lib.cluster import Cluster, vector_bin_folder
 from support import not_on_citus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -44,6 +44,13 @@ def cluster():
     With CONVLOG_TEST_CITUS, it is the Citus cluster at that URL, and each new database holds a distributed store.
     """
     with Citus(CITUS_URL) if CITUS_URL else Cluster(fsync="off") as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def vector_cluster():
+    """The same, with pgvector. A module takes it in place of `cluster`."""
+    with Citus(CITUS_URL) if CITUS_URL else Cluster(vector_bin_folder(), fsync="off") as started:
         yield started
 
 

@@ -7,7 +7,6 @@ from search_support import say, texts
 import convlog
 from convlog_projections.meaning import Meaning
 from lib import embedder
-from lib.cluster import Cluster, vector_bin_folder
 
 NATIVE = 8
 
@@ -25,9 +24,8 @@ def asked(requests):
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with Cluster(vector_bin_folder(), fsync="off") as started:
-        yield started
+def cluster(vector_cluster):
+    return vector_cluster
 
 
 @pytest.mark.parametrize("from_environment", [False, True])

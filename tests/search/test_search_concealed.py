@@ -8,7 +8,6 @@ from search_support import analyse, everything, say, texts
 import convlog
 from convlog_projections.meaning import Meaning
 from convlog_projections.search import Search
-from lib.cluster import Cluster, vector_bin_folder
 from lib.intruder import intrude, stored_table
 from support.staging import rows_read
 
@@ -28,9 +27,8 @@ class PlainMeaning(Meaning):
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with Cluster(vector_bin_folder(), fsync="off") as started:
-        yield started
+def cluster(vector_cluster):
+    return vector_cluster
 
 
 def readable(url, cluster):

@@ -12,16 +12,14 @@ from search_support import analyse, everything, say, texts
 import convlog
 from convlog_projections.meaning import Meaning
 from lib import embedder
-from lib.cluster import Cluster, vector_bin_folder
 from lib.intruder import intrude, sqlite_path, stored_table
 
 DOG, TRIP, BILL = "My puppy chewed the sofa", "I am flying to Japan in spring", "You charged my card twice"
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with Cluster(vector_bin_folder(), fsync="off") as started:
-        yield started
+def cluster(vector_cluster):
+    return vector_cluster
 
 
 @pytest.fixture
