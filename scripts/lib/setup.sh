@@ -35,7 +35,12 @@ python_packages() {
     "$python" -m venv "$venv"
   fi
   echo "Installing convlog${extra:+[$extra]} into .venv" >&2
-  "$venv/bin/pip" install -q -c "$root/constraints.txt" -e "$root${extra:+[$extra]}" >&2
+  local install=("$venv/bin/pip" install -q -c "$root/constraints.txt")
+  if [[ -n $extra ]]; then # these are many, and uv is among them
+    "${install[@]}" uv >&2
+    install=("$venv/bin/uv" pip install -q -c "$root/constraints.txt" --python "$venv/bin/python" --compile-bytecode)
+  fi
+  "${install[@]}" -e "$root${extra:+[$extra]}" >&2
   echo "$wanted" >"$stamp"
 }
 
