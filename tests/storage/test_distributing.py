@@ -260,3 +260,19 @@ def test_a_key_change_commits_on_the_connection_that_keeps_writers_out(cluster, 
         log.session("chat").append(say("hello"))
         log.change_key(convlog.generate_key())
     assert set(counts) == {1}
+
+
+@on_citus
+def test_a_workers_memory_does_not_grow_with_each_turn(postgres_url):
+    asked = "SELECT (pg_get_backend_memory_contexts()).total_bytes FROM convlog.tenants WHERE tenant = $1"
+
+    def bytes_after(turns):
+        for _ in range(turns):
+            log.session("chat", user="alice").window(last=5)
+            log.session("chat", user="alice").append(say("hello"))
+        rows = log._database.store.run(lambda connection: connection.execute(asked, [tenant_id(log)]).fetchall())
+        return sum(size for (size,) in rows)
+
+    with convlog.open(postgres_url) as log:
+        before = bytes_after(70)
+        assert bytes_after(150) - before < 1_000_000

@@ -61,8 +61,10 @@ def place(store: "PostgresStore", shards: int | None = None) -> None:
             store.query("shard_beside_events", table=table, column=column)
         store.query("drop_unsharded_rows", table=table)
     for function, routed, generic, viewing in store.query("unplaced_functions"):
-        if generic:  # Citus needs a tenant's value to plan any statement that reads more than one table
-            store.execute(f"ALTER FUNCTION {function} RESET plan_cache_mode")
+        # Citus needs a tenant's value to plan any statement that reads more than one table. For the others, Citus 13.2
+        # plans a generic plan again at each use, and keeps every copy until the connection ends.
+        if generic:
+            store.execute(f"ALTER FUNCTION {function} SET plan_cache_mode = force_custom_plan")
         if viewing:  # Citus copies a view to a worker without its grants. Whoever may call these may read its tables
             store.execute(f"ALTER FUNCTION {function} SECURITY DEFINER SET search_path = pg_catalog, pg_temp")
         store.query("route_function" if routed else "copy_function", function=function)

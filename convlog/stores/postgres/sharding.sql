@@ -73,11 +73,13 @@ SELECT truncate_local_data_after_distributing_table(:table::text::regclass);
 SELECT citus_add_local_table_to_metadata(:table::text::regclass);
 
 -- name: unplaced_functions
--- The functions that are not yet as a cluster needs them: whether each takes a tenant first, forces generic plans,
+-- The functions that are not yet as a cluster needs them: whether each takes a tenant first, may keep generic plans,
 -- and only reads, through a view, with its caller's rights.
 SELECT oid::regprocedure::text, routed, generic, routed AND viewing FROM (
     SELECT p.oid, coalesce(p.proargnames[1] = '_tenant', false) AS routed, o.objid, o.force_delegation,
-           coalesce('plan_cache_mode=force_generic_plan' = ANY (p.proconfig), false) AS generic,
+           coalesce('plan_cache_mode=force_generic_plan' = ANY (p.proconfig), false)
+           OR p.prolang = (SELECT oid FROM pg_language WHERE lanname = 'plpgsql')
+              AND 'plan_cache_mode=force_custom_plan' <> ALL (coalesce(p.proconfig, '{}')) AS generic,
            NOT p.prosecdef AND p.provolatile = 's' AND strpos(p.prosrc, 'convlog.directory') > 0 AS viewing
     FROM pg_proc p LEFT JOIN pg_dist_object o ON o.classid = 'pg_proc'::regclass AND o.objid = p.oid
     WHERE p.pronamespace IN ('convlog'::regnamespace, 'convlog_views'::regnamespace) AND p.prokind = 'f'
