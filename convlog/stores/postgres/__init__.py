@@ -189,12 +189,6 @@ class PostgresStore(Store):
     def confirm(self, tenant: int | None = None) -> bool:
         return bool(self.query("confirm", tenants=None if tenant is None else as_json([tenant]))[0][0])
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        with self.transaction():
-            self.query("one_connection_a_node")
-            yield
-
     def distribute(self, shards: int | None) -> tuple[int, int]:
         return schema.distribute(self, shards)
 

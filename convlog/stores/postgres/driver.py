@@ -29,7 +29,9 @@ _select = select.select  # gevent's patching replaces it
 _numbers = itertools.count()
 _SURVEY = """SELECT pg_backend_pid(), current_setting('citus.version', true),
     current_setting('synchronous_commit'), current_setting('lock_timeout')"""
-_PASS_ON = """SET LOCAL citus.propagate_set_commands = 'local';
+# A transaction on Citus keeps to one connection for each worker. With several, it could deadlock with itself, free its
+# locks before its changes commit, and not change a table or a function after it had read a shard.
+_PASS_ON = """SET LOCAL citus.multi_shard_modify_mode = 'sequential'; SET LOCAL citus.propagate_set_commands = 'local';
     SET LOCAL synchronous_commit = '{}'; SET LOCAL lock_timeout = '{}'"""
 
 
