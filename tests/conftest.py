@@ -25,7 +25,7 @@ def _no_settings_from_the_environment(monkeypatch):
 
 def pytest_runtest_setup(item):
     for part, reason in not_on_citus.REASONS.items() if CITUS_URL else ():
-        if part in item.name:
+        if part in item.nodeid:
             pytest.skip(reason)
 
 

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import psycopg
 
 import convlog
-from lib.cluster import bin_folder
+from lib.cluster import bin_folder, load_dump
 
 CITUS_URL = os.environ.get("CONVLOG_TEST_CITUS")
 Node = tuple[str, int]
@@ -104,6 +104,14 @@ class Citus:
         for node in self.workers[:workers]:
             run(url, "SELECT citus_add_node(%s, %s)", *node)
 
+    def restore(self, url: str, dump: bytes) -> None:
+        """As the manual says: into a database that has no Citus yet, which is then distributed."""
+        self.drop_database(url)
+        self._create("template1", url.rpartition("/")[2])
+        load_dump(self.programs, url, dump)
+        self.install(url)
+        convlog.distribute(url)
+
     def drop_database(self, url: str) -> None:
         self._made.remove(name := url.rpartition("/")[2])
         for node in self._nodes():
@@ -111,8 +119,8 @@ class Citus:
                 node.execute(f"DROP DATABASE {name} WITH (FORCE)")
             node.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 
-    def _create(self, template: str) -> str:
-        self._made.append(name := next(self._names))
+    def _create(self, template: str, name: str | None = None) -> str:
+        self._made.append(name := name or next(self._names))
         for node in self._nodes():
             node.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY file_copy")
         return self.url(name)

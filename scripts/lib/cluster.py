@@ -56,6 +56,10 @@ def server_folder() -> Path:
     return folder
 
 
+def load_dump(programs: Path, url: str, dump: bytes) -> None:
+    subprocess.run([programs / "psql", "-X", "-v", "ON_ERROR_STOP=1", url], input=dump, check=True, capture_output=True)
+
+
 class Cluster:
     """Starts on entering and is deleted on leaving. `programs` is their folder, and the rest are server settings."""
 
@@ -112,6 +116,10 @@ class Cluster:
         name = f"db{next(self._numbers)}"
         self.sql(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def restore(self, url: str, dump: bytes) -> None:
+        """Fill a new database from a plain dump."""
+        load_dump(self.programs, url, dump)
 
     def drop_database(self, url: str) -> None:
         self.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")

@@ -107,7 +107,7 @@ def dump(url):
     if path := sqlite_path(url):
         command = ["cat", *path.parent.glob(f"{path.name}*")]  # closing them in this process would drop its locks
     else:
-        command = [bin_folder() / "pg_dump", url]
+        command = [bin_folder() / "pg_dump", url, *(["-n", "convlog", "-n", "convlog_views"] if CITUS_URL else [])]
     return subprocess.run(command, check=True, capture_output=True).stdout
 
 

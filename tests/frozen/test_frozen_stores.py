@@ -34,8 +34,7 @@ def thawed(request, url):
     if store == "sqlite":
         Path(url.removeprefix("sqlite:///")).write_bytes(data)
     else:
-        restore = [bin_folder() / "psql", "-X", "-v", "ON_ERROR_STOP=1", url]
-        subprocess.run(restore, input=data, check=True, capture_output=True)
+        request.getfixturevalue("cluster").restore(url, data)
     return KEYS[keyed], json.loads(Path(f"{stem}.json").read_bytes())
 
 

@@ -3,11 +3,9 @@
 import base64
 import sqlite3
 import struct
-import subprocess
 from contextlib import closing
 from uuid import uuid4
 
-from lib.cluster import bin_folder
 from lib.intruder import dump, sqlite_path, stream_of
 
 
@@ -18,8 +16,8 @@ def copy_of(url, request):
         with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as target:
             source.backup(target)
         return f"sqlite:///{copy}"
-    target = request.getfixturevalue("cluster").new_database()
-    subprocess.run([bin_folder() / "psql", "-q", target], input=dump(url), check=True, capture_output=True)
+    cluster = request.getfixturevalue("cluster")
+    cluster.restore(target := cluster.new_database(), dump(url))
     return target
 
 

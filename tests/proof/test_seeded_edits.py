@@ -9,6 +9,7 @@ from proof_support import call
 
 import convlog
 from convlog.sealing import kinds
+from lib.citus import CITUS_URL
 from lib.intruder import REFUSALS, intrude, nearby
 from support.samples import say, use_everything
 
@@ -70,7 +71,7 @@ def test_every_edit_to_a_stored_row_is_caught(log, url, monkeypatch):
         made, contents, missed = log.checkpoint(), intruder.contents(), []
         contents.pop("migrations", None)  # Postgres's note of its schema, which is no part of the log
         assert {row["kind"] for row in contents["events"]} > {cls.kind for cls in kinds._CLASSES}
-        plan = list(targets(contents))
+        plan = [each for each in targets(contents) if not (CITUS_URL and each[2] == "tenant")]  # Citus refuses that
         assert len(plan) < EDITS
         for _, (table, rows, column) in zip(range(EDITS), cycle(plan)):
             tries = ((chance.choice(rows), chance.choice(contents[table])) for _ in range(200))

@@ -102,7 +102,8 @@ def test_the_model_is_called_outside_any_transaction(log, open_with, url):
                 connection.execute("BEGIN IMMEDIATE")
         else:
             with intrude(url) as sql:
-                assert sql.sql("SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'") == []
+                states = sql.sql("SELECT state FROM pg_stat_activity WHERE datname = current_database()")
+                assert ("idle in transaction",) not in states
         if batch[0] == DOG and log.session("a").version == 3:  # the old version gets ahead, for the swap to catch up
             log.session("a").append(say("late"))
             log.catch_up("meaning")

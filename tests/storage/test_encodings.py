@@ -1,7 +1,6 @@
 """A database that is not UTF8 takes no new store. A store that is already in one works with any text."""
 
 import random
-import subprocess
 
 import pytest
 
@@ -33,8 +32,7 @@ def empty_url(cluster, encoding):
 @pytest.fixture
 def existing_url(cluster, postgres_url, empty_url):
     convlog.migrate(postgres_url)
-    restore = [cluster.programs / "psql", "-X", "-v", "ON_ERROR_STOP=1", empty_url]
-    subprocess.run(restore, input=dump(postgres_url), check=True, capture_output=True)
+    cluster.restore(empty_url, dump(postgres_url))
     return empty_url
 
 

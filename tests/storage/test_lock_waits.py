@@ -75,9 +75,11 @@ def test_waiters_leave_a_poolers_connections_free(postgres_url):
 
 
 def test_a_wait_later_in_a_transaction_has_no_limit(postgres_url):
-    with convlog.open(postgres_url) as log, (store := log._database.store).transaction():
-        store.lock(1, [1])
-        assert store.run(lambda connection: connection.execute("SHOW lock_timeout").fetchall()) == [("0",)]
+    with convlog.open(postgres_url) as log:
+        tenant = log._ref.ensure()
+        with tenant.store.transaction():
+            tenant.store.lock(tenant.id, [1])
+            assert tenant.store.run(lambda connection: connection.execute("SHOW lock_timeout").fetchall()) == [("0",)]
 
 
 def test_closing_an_async_log_ends_the_calls_that_wait_and_stores_none(url, log, chat, monkeypatch):

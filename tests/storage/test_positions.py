@@ -41,9 +41,7 @@ def test_a_store_that_was_moved_by_logical_replication_goes_on_where_it_stopped(
             talk(log)
             log.catch_up("search")
             position, checkpoint = log.position(), log.checkpoint(signer)
-        schema = subprocess.check_output([cluster.programs / "pg_dump", "--schema-only", old])
-        restore = [cluster.programs / "psql", "-X", "-v", "ON_ERROR_STOP=1", new]
-        subprocess.run(restore, input=schema, check=True, capture_output=True)
+        cluster.restore(new, subprocess.check_output([cluster.programs / "pg_dump", "--schema-only", old]))
         sql(old, "CREATE PUBLICATION everything FOR ALL TABLES")
         sql(old, "SELECT pg_create_logical_replication_slot('move', 'pgoutput')")
         sql(new, f"CREATE SUBSCRIPTION move CONNECTION '{old}' PUBLICATION everything WITH (create_slot = false)")

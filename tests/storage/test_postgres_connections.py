@@ -112,8 +112,7 @@ def test_a_dump_restored_into_a_new_cluster_takes_appends_and_verifies(url, own_
     with convlog.open(url, key=key) as log:
         use_everything(log)
         before = read_everything(log)
-    command = [bin_folder() / "psql", "-X", "-v", "ON_ERROR_STOP=1", restored]
-    subprocess.run(command, input=dump(url), check=True, capture_output=True)
+    own_cluster.restore(restored, dump(url))
     with convlog.open(restored, key=key) as log, intrude(restored) as admin:
         assert read_everything(log) == before
         chat = log.session("chat")

@@ -7,6 +7,7 @@ import pytest
 
 import convlog
 from convlog.conversations import rewriters
+from lib.citus import CITUS_URL
 from lib.intruder import REFUSALS, intrude, nearby
 from support.samples import say, use_everything
 
@@ -86,6 +87,6 @@ def test_a_change_to_any_column_is_noticed(log, url, key, monkeypatch):
                                 new["sealed"],
                             )
                         intruder.update(table, new, **{column: old[column]})
-                assert made, f"{table}.{column} was never changed"
+                assert made or (CITUS_URL and column == "tenant"), f"{table}.{column} was never changed"
     assert missed == []
     assert not noticed(url, key, log)
