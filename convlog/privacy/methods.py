@@ -285,7 +285,8 @@ class Privacy(LogMethods):
     def _prepare_removal(self) -> None:
         if not self._database.store.is_owner():
             raise ForbiddenError("this database role can only read and append; connect as the store's owner")
-        self._database.store.confirm()  # an interrupted removal may look done while the standby still has the text
+        if tenant := self._ref.find():  # an interrupted removal may look done while the standby still has the text
+            tenant.store.confirm(tenant.id)
 
     def _scrub(self) -> bool:
         """Forget what this process and the database still hold of removed text. On SQLite that rewrites the file.

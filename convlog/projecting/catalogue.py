@@ -42,10 +42,10 @@ def drop(database: Database, tenants: Sequence[Tenant], name: str, number: int |
     """
     store, versions, ids = database.store, Versions(database.store, name), {tenant.id for tenant in tenants}
     found = False
-    with store.transaction():
-        queries.lock_layouts(store)
-        for version in versions.all().values():
-            if number not in (None, version.number):
+    for each in list(versions.all()) if number is None else [number]:
+        with store.transaction():  # for each version, since Citus lets no role delete rows beside the owner's DROP
+            queries.lock_layouts(store)
+            if (version := versions.all().get(each)) is None:
                 continue
             having = versions.cursors(version.number).keys()
             found = found or bool(having & ids) or not having
@@ -55,7 +55,7 @@ def drop(database: Database, tenants: Sequence[Tenant], name: str, number: int |
                 continue
             for tenant in having & ids:
                 queries.delete_rows(store, version.table, tenant, -1, FOREVER)
-                versions.entry(version.number).drop_cursors(tenant)
+                versions.entry(version.number).drop_cursor(tenant)
     store.tables.sweep()
     return found
 

@@ -86,7 +86,7 @@ class Catalogued:
         self._store.query("publish_layout", **self._key)
 
     def drop(self) -> None:
-        self.drop_cursors(None)
+        self._store.query("drop_all_cursors", **self._key)
         self._store.query("drop_layout", **self._key)
 
     def obstacle(self) -> str | None:
@@ -117,9 +117,8 @@ class Catalogued:
         rows = self._store.query("move_repair", **self._key, tenant=tenant, repaired=repaired)
         return next((position for (position,) in rows), None)
 
-    def drop_cursors(self, tenant: int | None) -> None:
-        """Drop one tenant's, or all."""
-        self._store.query("drop_cursors", **self._key, tenant=tenant)
+    def drop_cursor(self, tenant: int) -> None:
+        self._store.query("drop_cursor", **self._key, tenant=tenant)
 
     def rows_beyond_cursor(self, table: str, tenant: int) -> list[Values]:
         """The fixed columns of some rows that no event up to the cursor can have given."""

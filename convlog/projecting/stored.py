@@ -96,7 +96,8 @@ class StoredTable:
             queries.lock_layouts(self.store)  # which stops the old version's follower, and on SQLite every writer
             if not self._is_there() or self.live:
                 return self.live
-            allowed = 0 if self.layout.vectors else PAGE_ROWS  # a model is never called under the lock
+            # A model is never called under the lock, and Citus lets no role store rows beside the owner's swap.
+            allowed = 0 if self.layout.vectors or self.store.is_sharded() else PAGE_ROWS
             if self.awaited(tenants) or not self._draw_level(tenants, allowed):
                 return False
             swap = self.store.tables.publish(self.layout)

@@ -3,12 +3,12 @@
 import hmac
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
 from convlog.domain.events import Event
-from convlog.errors import ConflictError, TamperedError, WrongKeyError
+from convlog.errors import ConflictError, TamperedError, UnavailableError, WrongKeyError
 from convlog.repository.cache import Cache
 from convlog.sealing import keyrings, keys
 from convlog.sealing.keyrings import Keyring
@@ -16,6 +16,7 @@ from convlog.sealing.keys import Key
 from convlog.stores.contract import Store
 from convlog.stores.records import StaleKey, TenantRow
 
+_SETTLE_SECONDS = 3.0
 _AND_KEYRING = b"\xff"  # which UTF-8 never holds
 _CHANGED = "the store's key was changed, and this process lacks the new one; open the store again with that key"
 
@@ -141,7 +142,7 @@ class Database:
                 secrets.tenants[tenant] = ring = _open(secrets.ring, row)[1]
                 return ring
             except TamperedError:
-                if self.renew() is secrets.ring and self.store.tenants.of(tenant) == row:
+                if self._stands(secrets, lambda: self.store.tenants.of(tenant), row):
                     raise
 
     def keeps_name(self, tenant: int) -> bool:
@@ -172,15 +173,30 @@ class Database:
 
     def tenants(self) -> dict[str, int]:
         while secrets := self._read(create=False):
+            rows = self.store.tenants.all()
             try:
-                opened = {row.tenant: _open(secrets.ring, row) for row in self.store.tenants.all()}
+                opened = {row.tenant: _open(secrets.ring, row) for row in rows}
             except TamperedError:
-                if self.renew() is secrets.ring:
+                if self._stands(secrets, self.store.tenants.all, rows):
                     raise
                 continue
             secrets.tenants |= {id: ring for id, (_, ring) in opened.items()}
             return {name or stand_in_name(id): id for id, (name, _) in opened.items()}
         return {}
+
+    def _stands(self, secrets: _Secrets, read: Callable[[], object], found: object) -> bool:
+        """Whether records that did not open are damaged, and were not just read in the middle of a key change."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while self.renew() is secrets.ring:
+            settled = self.store.is_settled()
+            if read() != found:
+                break
+            if settled:
+                return True
+            if time.monotonic() > deadline:
+                raise UnavailableError("a worker of the cluster has yet to commit a tenant's record; try again")
+            time.sleep(0.05)
+        return False
 
     def _is_current(self, secrets: _Secrets) -> bool:
         """False if the key was changed since. A secret that the tenants are not filed under must not start new ones."""

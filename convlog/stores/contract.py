@@ -116,6 +116,13 @@ class Store(ABC):
         """Wait until a synchronous standby has all commits of one tenant, or of all. False if there is none."""
         return False
 
+    def is_sharded(self) -> bool:
+        return False
+
+    def is_settled(self) -> bool:
+        """False while a cluster's worker may have yet to commit what its coordinator has."""
+        return True
+
     def distribute(self, shards: int | None) -> tuple[int, int]:
         """Shard the store by tenant, and return how many shards and nodes hold it. Only Postgres can, with Citus."""
         raise NotImplementedError

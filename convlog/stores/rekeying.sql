@@ -3,9 +3,6 @@
 -- name: tenant_by_id
 SELECT tenant, name, sealed, key_id FROM convlog.tenants WHERE tenant = :tenant;
 
--- name: any_tenant_name
-SELECT name FROM convlog.tenants ORDER BY tenant LIMIT 1;
-
 -- name: redacted_streams
 SELECT DISTINCT stream FROM convlog.events WHERE tenant = :tenant AND substr(body, 1, 1) = :form;
 

@@ -39,10 +39,6 @@ SELECT obstacle FROM convlog.layouts WHERE name = :name AND version = :version A
 -- name: drop_layout
 DELETE FROM convlog.layouts WHERE name = :name AND version = :version;
 
--- name: cursors
-SELECT tenant, position, ready, repaired, failed_position, failure FROM convlog.cursors
-WHERE name = :name AND version = :version;
-
 -- name: cursors_of
 SELECT tenant, position, ready, repaired, failed_position, failure FROM convlog.cursors
 WHERE name = :name AND version = :version AND tenant convlog.among(:ids);
@@ -61,8 +57,8 @@ WHERE name = :name AND version = :version AND tenant = :tenant AND position = :a
 UPDATE convlog.cursors SET repaired = :repaired WHERE name = :name AND version = :version AND tenant = :tenant
 RETURNING position;
 
--- name: drop_cursors
-DELETE FROM convlog.cursors WHERE name = :name AND version = :version AND tenant = coalesce(:tenant, tenant);
+-- name: drop_cursor
+DELETE FROM convlog.cursors WHERE name = :name AND version = :version AND tenant = :tenant;
 
 -- name: table_rows
 SELECT {columns} FROM {table} WHERE _tenant = :tenant AND _position > :after AND _position <= :last

@@ -18,6 +18,7 @@ def copy_of(url, request):
         return f"sqlite:///{copy}"
     cluster = request.getfixturevalue("cluster")
     cluster.restore(target := cluster.new_database(), dump(url))
+    request.addfinalizer(lambda: cluster.drop_database(target))
     return target
 
 

@@ -276,3 +276,33 @@ def test_a_workers_memory_does_not_grow_with_each_turn(postgres_url):
     with convlog.open(postgres_url) as log:
         before = bytes_after(70)
         assert bytes_after(150) - before < 1_000_000
+
+
+@on_citus
+def test_a_key_change_that_a_worker_has_yet_to_commit_is_an_outage_and_no_tampering(postgres_url):
+    keys, record = [convlog.generate_key(), convlog.generate_key()], "SELECT name, sealed, key_id FROM convlog.tenants"
+    with convlog.open(postgres_url, key=keys) as log, convlog.open(postgres_url, key=keys) as running:
+        log.session("chat").append(say("hello"))
+        [old], worker = citus.run(postgres_url, record), citus.home(postgres_url, tenant_id(running))
+        log.change_key(keys[1])
+        [new] = citus.run(postgres_url, record)
+        put, node = f"UPDATE convlog.tenants_{shard_of_tenants(postgres_url)}", citus.on_node(postgres_url, worker[1])
+        put += " SET name = %s, sealed = %s, key_id = %s"
+        with psycopg.connect(node, autocommit=True, options="-c citus.enable_manual_changes_to_shards=on") as direct:
+            direct.execute(put, old)
+            direct.execute("BEGIN")
+            direct.execute(put, new)
+            direct.execute("PREPARE TRANSACTION 'in doubt'")
+            try:
+                with convlog.open(postgres_url, key=keys) as fresh:
+                    for call in (lambda: fresh.session("chat").messages(), fresh.tenants):
+                        with pytest.raises(convlog.UnavailableError, match="yet to commit"):
+                            call()
+            finally:
+                direct.execute("COMMIT PREPARED 'in doubt'")
+        assert running.session("chat").messages() == [say("hello")]
+
+
+def shard_of_tenants(url):
+    asked = "SELECT get_shard_id_for_distribution_column('convlog.tenants', id) FROM convlog.tenant_names"
+    return citus.run(url, asked)[0][0]

@@ -16,8 +16,7 @@ from support.samples import say
 pytestmark = pytest.mark.skipif(bool(CITUS_URL), reason="it reads the plans of one server")
 
 # These run on the coordinator, and read every tenant on purpose or pick the tenants themselves.
-QUERIES_OF_ALL = {"tenants", "tenant_ids", "any_tenant_name", "feed_ends", "servers_started"}
-QUERIES_OF_ALL |= {"cursors", "cursors_of", "drop_cursors"}
+QUERIES_OF_ALL = {"tenants", "tenant_ids", "feed_ends", "servers_started", "cursors_of"}
 TABLES = """
 SELECT c.relname::text, a.attnum IS NOT NULL FROM pg_class c
 LEFT JOIN pg_attribute a ON a.attrelid = c.oid

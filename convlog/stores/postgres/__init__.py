@@ -9,7 +9,7 @@ from psycopg.sql import SQL, Composed, Identifier
 
 from convlog.stores import sql
 from convlog.stores.contract import PAGE_BYTES, Reader, Store
-from convlog.stores.postgres import loads, schema
+from convlog.stores.postgres import loads, schema, sharding
 from convlog.stores.postgres.connections import Connections
 from convlog.stores.postgres.driver import Connection
 from convlog.stores.postgres.tables import PostgresTables
@@ -143,7 +143,7 @@ class PostgresStore(Store):
 
     def ends(self, tenants: Iterable[int]) -> dict[int, End]:
         if len(ids := [*tenants]) != 1:
-            return super().ends(ids)
+            return super().ends(ids) if ids else {}
         return {id: End(position, epoch) for id, epoch, position in self.query("feed_end", tenant=ids[0])}
 
     def taken(self, tenant: int, names: list[bytes]) -> set[bytes]:
@@ -188,6 +188,12 @@ class PostgresStore(Store):
 
     def confirm(self, tenant: int | None = None) -> bool:
         return bool(self.query("confirm", tenants=None if tenant is None else as_json([tenant]))[0][0])
+
+    def is_sharded(self) -> bool:
+        return sharding.is_sharded(self)
+
+    def is_settled(self) -> bool:
+        return bool(self.query("workers_settled")[0][0])
 
     def distribute(self, shards: int | None) -> tuple[int, int]:
         return schema.distribute(self, shards)

@@ -13,3 +13,9 @@ SELECT convlog.can_store(c) FROM unnest(:characters::bytea[]) WITH ORDINALITY AS
 SELECT tenant, epoch, coalesce((
     SELECT position FROM convlog.events WHERE tenant = :tenant AND position > 0 ORDER BY position DESC LIMIT 1
 ), 0) FROM convlog.tenants WHERE tenant = :tenant;
+
+-- name: cursors
+SELECT tenant, position, ready, repaired, failed_position, failure FROM convlog.all_cursors(:name, :version);
+
+-- name: drop_all_cursors
+SELECT convlog.drop_all_cursors(:name, :version);

@@ -9,3 +9,9 @@ SELECT 1 WHERE convlog.put_tenant(:tenant, :name, :sealed, :key_id);
 
 -- name: replace_tenant
 SELECT convlog.replace_tenant(:tenant, :name, :sealed, :key_id);
+
+-- name: any_tenant_name
+SELECT * FROM convlog.any_tenant_name();
+
+-- name: workers_settled
+SELECT convlog.workers_settled();

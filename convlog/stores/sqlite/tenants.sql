@@ -10,3 +10,6 @@ ON CONFLICT DO NOTHING RETURNING 1;
 
 -- name: replace_tenant
 UPDATE convlog.tenants SET name = :name, sealed = :sealed, key_id = :key_id, epoch = epoch + 2 WHERE tenant = :tenant;
+
+-- name: any_tenant_name
+SELECT name FROM tenants ORDER BY tenant LIMIT 1;
