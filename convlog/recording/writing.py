@@ -85,7 +85,7 @@ def answer(ref: SessionRef, draft: ModelAnswered, response: CutBody, replaces: S
     def plan(change: Change, held: BodyIndex) -> _Plan:
         state = change.state
         moved_on = state.changed > draft.call
-        late = not response.items or (moved_on and (draft.interrupted or _was_appended(held, response.items[-1])))
+        late = not response.items or (moved_on and (draft.interrupted or _is_stored(held, draft, response.items[-1])))
         source = MessageAppended(raw=msgspec.Raw(), call=draft.call, interrupted=draft.interrupted, actor=draft.actor)
         replies = [] if late else [replace(source, raw=msgspec.Raw(raw)) for raw in response.items]
         replies = screening.noted(draft, replies)
@@ -138,9 +138,16 @@ def _restoring(
     return [*removals, commands.EditMessage([draft], lines[-1].place)], []
 
 
-def _was_appended(held: BodyIndex, reply: bytes) -> bool:
-    """Whether the caller appended the reply itself, before it closed the stream."""
-    return any(line.call is None and line.gist.words == held.gist(reply).words for line in held.newest(1))
+def _is_stored(held: BodyIndex, answer: ModelAnswered, reply: bytes) -> bool:
+    """Whether the caller appended the reply before it closed the stream, or a call that overlapped this one gave it.
+
+    Both calls must have gone on from the same message, as a retry does that overtakes its first attempt.
+    """
+    return any(
+        line.call is None or (line.previous < min(line.call, answer.call) and not line.gist.calls)
+        for line in held.newest(1)
+        if line.gist.words == held.gist(reply).words
+    )
 
 
 def _with_body(

@@ -149,10 +149,13 @@ class _Checker:
         """An application's transcript has each turn once, and the model got no request that is not on record."""
         turns = sorted((each for each in self.operations if each.kind in TURNS), key=lambda each: each.version)
         received = Counter(each.texts[0] for each in self.operations if each.kind == "receive")
-        graph = graph_on(self.log)
+        graph, sent = graph_on(self.log), received.copy()
         for id, turn in {each.session: each for each in turns}.items():
             chat, expected = self.log.session(id), [message["content"] for message in conversation(turn.texts)]
-            if (found := [message["content"] for message in chat.messages()]) != expected:
+            found = [message["content"] for message in chat.messages()]
+            for _ in range(1, sent[expected[0]]):  # a first question that is sent again counts as asked again
+                found = found[2:] if found[2:4] == found[:2] else found
+            if found != expected:
                 yield Problem("transcript", f"{id!r} has {found}, not {expected}")
             if turn.kind == "invoke":
                 state = graph.get_state({"configurable": {"thread_id": id}}).values

@@ -78,3 +78,30 @@ def test_steps_out_of_order_and_a_bad_latency_are_refused(chat):
     with pytest.raises(convlog.InvalidInputError, match="latency"):
         recorder.finish(latency=-1)
     assert chat.calls()[0].answered is None
+
+
+def overlapping(chat, *turns):
+    """Begin a call for each (messages, reply), and only then answer them."""
+    bodies = [json.dumps({"model": "m", "messages": messages}).encode() for messages, _ in turns]
+    recorders = [convlog.CallRecorder(chat, PATH, body) for body in bodies]
+    versions = [recorder.begin() for recorder in recorders]
+    for recorder, (_, reply) in zip(recorders, turns, strict=True):
+        recorder.respond(200)
+        recorder.feed(json.dumps({"choices": [{"message": reply}]}).encode())
+        recorder.finish()
+    assert [chat.call(version).response["choices"][0]["message"] for version in versions] == [r for _, r in turns]
+    return chat.messages()
+
+
+def test_a_retry_that_overlaps_its_first_attempt_does_not_repeat_the_reply(chat):
+    assert overlapping(chat, ([QUESTION], REPLY), ([QUESTION], REPLY)) == [QUESTION, REPLY]
+
+
+def test_overlapping_calls_keep_replies_that_differ(chat):
+    other = {"role": "assistant", "content": "It left today."}
+    assert overlapping(chat, ([QUESTION], REPLY), ([QUESTION], other)) == [QUESTION, REPLY, other]
+
+
+def test_overlapping_calls_keep_the_same_reply_to_different_questions(chat):
+    other = {"role": "user", "content": "And my refund?"}
+    assert overlapping(chat, ([QUESTION], REPLY), ([other], REPLY)) == [QUESTION, other, REPLY, REPLY]
