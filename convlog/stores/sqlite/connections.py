@@ -1,5 +1,6 @@
 """Two connections to one file: one that writes, and a spare, so that a read need not wait for a commit."""
 
+import math
 import os
 import sqlite3
 import time
@@ -19,6 +20,7 @@ from convlog.stores.sqlite.scrubbing import Scrubber
 T = TypeVar("T")
 
 _WAIT_SECONDS = 30.0
+_LONGEST_PAUSE = 0.02
 _PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
 _slots: "weakref.WeakSet[_Slot]" = weakref.WeakSet()
 _forking = waiting.FairLock()  # held across a fork, so that no slot is added meanwhile
@@ -77,6 +79,7 @@ class Connections:
     def __init__(self, path: Path, empty_wal: str) -> None:
         self._path, self._empty_wal, self._scrubber = path, empty_wal, Scrubber(path)
         self._main, self._spare, self.heartbeat = _Slot(self), _Slot(self), Heartbeat(path)
+        self._last_try = -math.inf  # when a call last woke to try for a lock again
 
     def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Read. A caller that has a transaction open reads within it."""
@@ -206,6 +209,7 @@ class Connections:
         """Do some work, again and again while another connection has a lock that it needs and shows signs of life.
 
         SQLite's own wait cannot be ended by `close`, stops every greenlet, and does not cover a change of journal mode.
+        A process that has only just waited pauses for longer, since each change of writer empties SQLite's page cache.
         """
         try:
             return work(self._connect(slot))
@@ -213,13 +217,14 @@ class Connections:
             if not _is_busy(error):
                 raise
         start, beat = time.monotonic(), self.heartbeat.last()
-        deadline = start + _WAIT_SECONDS
+        deadline, crowded = start + _WAIT_SECONDS, start - self._last_try < _LONGEST_PAUSE
         while True:
             waited = time.monotonic() - start
             if waited > waiting.LONG_SECONDS:
                 waiting.step_aside()
-            time.sleep(min(0.001 + waited / 4, 0.02))
+            time.sleep(_LONGEST_PAUSE if crowded else min(0.001 + waited / 4, _LONGEST_PAUSE))
             slot.check()
+            self._last_try = time.monotonic()
             try:
                 return work(self._connect(slot))
             except sqlite3.OperationalError as error:
