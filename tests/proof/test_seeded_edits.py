@@ -78,6 +78,11 @@ def test_every_edit_to_a_stored_row_is_caught(log, url, monkeypatch):
             row, undo = next((r, u) for r, other in tries if (u := attempt(intruder, table, r, column, other, chance)))
             if log.verify(checkpoint=made).ok:
                 missed.append((table, column, row))
-            undo()
+            if table == "snapshots":  # verifying may have made the edited one again
+                intruder.sql("DELETE FROM snapshots")
+                for each in contents[table]:
+                    intruder.insert(table, each)
+            else:
+                undo()
     assert missed == []
     assert log.verify(checkpoint=made).ok
