@@ -1,7 +1,9 @@
 """A store on a Citus cluster. All but the first two tests need CONVLOG_TEST_CITUS."""
 
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import psycopg
@@ -306,3 +308,29 @@ def test_a_key_change_that_a_worker_has_yet_to_commit_is_an_outage_and_no_tamper
 def shard_of_tenants(url):
     asked = "SELECT get_shard_id_for_distribution_column('convlog.tenants', id) FROM convlog.tenant_names"
     return citus.run(url, asked)[0][0]
+
+
+@on_citus
+def test_facts_stay_whole_while_writers_race_and_their_shard_moves(postgres_url):
+    done = threading.Event()
+
+    def write(number):
+        with convlog.open(postgres_url) as own:
+            chance = random.Random(number)
+            while not done.wait(0.005):
+                chat = own.session(f"chat-{chance.randrange(2)}", user="alice")
+                with suppress(convlog.UnavailableError):
+                    chat.remember({"turn": chance.random()}) if number < 3 else chat.append(say("hello"))
+
+    with convlog.open(postgres_url) as log, ThreadPoolExecutor(6) as threads:
+        log.session("first", user="alice").append(say("hello"))
+        writers = [threads.submit(write, number) for number in range(6)]
+        try:
+            for _ in range(30):
+                done.wait(0.2)
+                with suppress(psycopg.errors.DeadlockDetected):  # Citus then gives up the move
+                    citus.move(postgres_url, tenant_id(log), mode="block_writes")
+        finally:
+            done.set()
+        assert [writer.exception() for writer in writers] == [None] * 6
+        assert log.verify().problems == []
