@@ -213,6 +213,8 @@ class _Check:
     def events(self, stream: Stream, tip: Tip, rows: Iterator[Row]) -> _Seen:
         problems, seen, root = self.report.problems, _Seen(), targets.root_of(stream)
         chain, expected, pointers = self.chain(stream), stream.base + 1, self.pointers(stream)
+        if stream.root != root.id:  # an erased stream has no sealed record to say so
+            problems.append(stream.tampered("it is filed under another family than its own"))
         for row in rows:
             if row.version != expected:
                 problems.append(stream.tampered("the event is missing", expected))

@@ -172,3 +172,12 @@ def test_verify_misses_no_mark_whose_event_was_erased_or_masked(log, url, stream
             intruder.insert("marks", mark)
     log.erase(user="alice")
     assert log.verify().ok
+
+
+def test_verify_sees_an_erased_session_that_was_filed_under_another_family(log, url):
+    log.session("gone").append({"role": "user", "content": "hello"})
+    log.erase(session="gone")
+    with intrude(url) as intruder:
+        intruder.sql("UPDATE streams SET root = root + 1 WHERE type = 'erased'")
+    [problem] = log.verify().problems
+    assert "filed under another family" in problem.cause
