@@ -1,4 +1,3 @@
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,7 +8,7 @@ from table_support import Interrupted, Said, following, level, stored, talk
 
 import convlog
 from convlog.projecting import feed, follow
-from lib.cluster import Cluster, bin_folder
+from lib.cluster import Cluster
 from lib.intruder import dump
 from support.samples import say
 from support.staging import queries
@@ -103,8 +102,7 @@ def test_a_dump_restored_into_a_new_cluster_verifies_and_is_followed_on(postgres
         log.catch_up("said")
         texts += talk(log, 3, "behind")
     with Cluster(fsync="off") as new:
-        restore = [bin_folder() / "psql", "-v", "ON_ERROR_STOP=1", new.url()]
-        subprocess.run(restore, input=dump(postgres_url), check=True, capture_output=True)
+        new.restore(new.url(), dump(postgres_url))
         with convlog.open(new.url(), key=key, projections=[Said]) as log:
             texts += talk(log, 2, "after")
             assert log.catch_up("said").events == 5
